@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup parity test lint
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[nf,dev]"
+	touch $@
+
+parity: setup
+	$(BIN)/pytest parity/ --numprocesses auto --parity-complete $(ARGS)
+
+test: setup
+	$(BIN)/pytest --numprocesses auto --parity-complete $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,1 @@
+"""Forecasting models in Flax NNX, each proved equal to its torch original."""

@@ -1,0 +1,7 @@
+"""Blocks that models share, with torch's numerics and initial distributions. Channels come last."""
+
+from chronax.layers.activations import activation as activation
+from chronax.layers.dropout import Dropout as Dropout
+from chronax.layers.linear import Linear as Linear
+from chronax.layers.norms import BatchNorm as BatchNorm
+from chronax.layers.norms import LayerNorm as LayerNorm
