@@ -1,7 +1,9 @@
 """Blocks that models share, with torch's numerics and initial distributions. Channels come last."""
 
 from chronax.layers.activations import activation as activation
+from chronax.layers.decomposition import SeriesDecomposition as SeriesDecomposition
 from chronax.layers.dropout import Dropout as Dropout
 from chronax.layers.linear import Linear as Linear
+from chronax.layers.mlp import MLP as MLP
 from chronax.layers.norms import BatchNorm as BatchNorm
 from chronax.layers.norms import LayerNorm as LayerNorm

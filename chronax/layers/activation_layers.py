@@ -1,0 +1,84 @@
+"""The activations that neuralforecast names by their `torch.nn` class, with torch's constants and slopes at kinks."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from chronax.layers.activations import gelu, relu
+from chronax.layers.options import choose
+
+
+def _leaky(x: jax.Array, slope: float | jax.Array = 0.01) -> jax.Array:
+    return jnp.where(x > 0, x, slope * x)
+
+
+FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "CELU": jax.nn.elu,  # the same function while alpha is 1
+    "ELU": jax.nn.elu,
+    "GELU": gelu,
+    "Hardshrink": lambda x: jnp.where(jnp.abs(x) <= 0.5, 0, x),
+    "Hardswish": lambda x: x * jax.nn.relu6(x + 3) / 6,
+    "Hardtanh": lambda x: jnp.where(jnp.abs(x) < 1, x, jnp.sign(x)),
+    "Identity": lambda x: x,
+    "LeakyReLU": _leaky,
+    "LogSigmoid": jax.nn.log_sigmoid,
+    "Mish": jax.nn.mish,
+    "ReLU": relu,
+    "SELU": jax.nn.selu,
+    "SiLU": jax.nn.silu,
+    "Sigmoid": jax.nn.sigmoid,
+    "Softplus": lambda x: jnp.where(x > 20, x, jax.nn.softplus(x)),  # torch is linear from 20 on
+    "Softshrink": lambda x: jnp.where(jnp.abs(x) <= 0.5, 0, x - 0.5 * jnp.sign(x)),
+    "Softsign": jax.nn.soft_sign,
+    "Tanh": jnp.tanh,
+}
+
+
+class Activation(nnx.Module):
+    """The elementwise function called `name`."""
+
+    def __init__(self, name: str) -> None:
+        choose("activation", name, FUNCTIONS)
+        self.name = name
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return FUNCTIONS[self.name](x)
+
+
+class PReLU(nnx.Module):
+    """x where it is positive, and a learned multiple of x elsewhere."""
+
+    def __init__(self) -> None:
+        self.weight = nnx.Param(jnp.full(1, 0.25, jnp.float32))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return _leaky(x, self.weight[...])
+
+
+class RReLU(nnx.Module):
+    """x where it is positive. Elsewhere the slope is drawn from U(1/8, 1/3) in training, and is the mean otherwise."""
+
+    def __init__(self, *, rngs: nnx.Rngs) -> None:
+        self.lower, self.upper = 1 / 8, 1 / 3
+        self.deterministic = False
+        self.rngs = rngs.dropout.fork()
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.deterministic:
+            return _leaky(x, (self.lower + self.upper) / 2)
+        return _leaky(x, jax.random.uniform(self.rngs(), x.shape, x.dtype, self.lower, self.upper))
+
+    def set_view(self, deterministic: bool | None = None) -> None:
+        """Lets `nnx.view` set the mode."""
+        if deterministic is not None:
+            self.deterministic = deterministic
+
+
+def activation_layer(name: str, *, rngs: nnx.Rngs) -> Activation | PReLU | RReLU:
+    """What `torch.nn.<name>()` computes."""
+    choose("activation", name, dict.fromkeys([*FUNCTIONS, "PReLU", "RReLU"]))
+    if name == "PReLU":
+        return PReLU()
+    return RReLU(rngs=rngs) if name == "RReLU" else Activation(name)
