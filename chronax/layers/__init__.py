@@ -2,6 +2,7 @@
 
 from chronax.layers.activations import activation as activation
 from chronax.layers.decomposition import SeriesDecomposition as SeriesDecomposition
+from chronax.layers.constant import Constant as Constant
 from chronax.layers.dropout import Dropout as Dropout
 from chronax.layers.linear import Linear as Linear
 from chronax.layers.mlp import MLP as MLP

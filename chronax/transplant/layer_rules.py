@@ -1,0 +1,157 @@
+"""Rules for dense, convolution, embedding and normalisation layers, and for variables in users' own modules."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from flax import nnx
+
+from chronax.transplant.formulas import Formula, Layout, Rearranged, WeightNormed, whole
+from chronax.transplant.rules import Site, register
+
+_TORCH_NAMES = {"scale": "weight", "embedding": "weight", "mean": "running_mean", "var": "running_var"}
+_CONVOLUTIONS = {"Conv1d", "Conv2d", "Conv3d"}
+_TRANSPOSED = {"ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"}
+_INPUTS_FIRST = {"Conv1D", "Embedding", *_TRANSPOSED}  # Hugging Face's Conv1D is a dense layer held as [in, out].
+
+
+def by_name(site: Site, variable: str, *, optional: bool = False) -> None:
+    """Fills a variable that no rule speaks of. An `optional` one, a plain array, is left if it has no namesake."""
+    other = _TORCH_NAMES.get(variable, variable)
+    if optional or other in site.place.children:
+        other = variable
+    tensor = site.tensor(variable, other)
+    if optional and tensor is None:
+        return
+    if optional:
+        site.note(
+            "A plain array is overwritten with the reference's tensor, so the values it starts with are unchecked."
+        )
+    if variable == "kernel" and "weight" not in site.place.children and (weight := site.tensor("weight", "kernel")):
+        if {"Linear", "Conv1D", *_CONVOLUTIONS}.intersection(site.types):
+            return site.fill(variable, weight, "weight", _kernel_layout(site))
+        if tensor is None:
+            return site.refuse(
+                variable,
+                weight,
+                f"may be the port's kernel, but nothing says in which layout. Give {type(site.module).__name__} a rule "
+                f"with chronax.transplant.register, or pass rename={{'weight': 'kernel'}} if the layouts are the same.",
+            )
+    _fill_squeezed(site, variable, tensor, other)
+
+
+@register(nnx.Linear, nnx.Conv)
+def dense_or_convolution(site: Site) -> None:
+    """`[out, in, *taps]` -> `[*taps, in, out]`. A dense layer and a 1-tap convolution stand for each other."""
+    weight, shape = site.tensor("weight", "kernel"), site.shape("kernel")
+    if weight and shape and len(shape) > 2 and _TRANSPOSED.intersection(site.types):
+        return _transposed_as_convolution(site, weight, site.module.feature_group_count)
+    if weight and shape and len(shape) != len(weight.shape) and set(shape[:-2] + weight.shape[2:]) == {1}:
+        layout = _kernel_layout(site)
+        ones = (1,) * (len(shape) - 2)
+        return site.fill("kernel", weight, "weight", lambda w: layout(w).reshape(ones + layout(w).shape[-2:]))
+    site.fill("kernel", weight, "weight", _kernel_layout(site))
+
+
+@register(nnx.ConvTranspose)
+def transposed_convolution(site: Site) -> None:
+    """`[in, out, *taps]` -> `[*taps, out, in]` with `transpose_kernel`; otherwise `[*taps reversed, in, out]`."""
+    site.take("kernel", "weight", _taps_first if site.module.transpose_kernel else lambda w: _flipped(w, 2))
+
+
+@register(nnx.LinearGeneral)
+def general_dense(site: Site) -> None:
+    """A dense layer whose inputs or outputs are split over several axes, as attention's heads are."""
+    layout, module = _kernel_layout(site), site.module
+    sizes = int(np.prod(module.in_features)), int(np.prod(module.out_features))
+    weight = site.tensor("weight", "kernel")
+    site.fill("kernel", weight, "weight", layout, reshape=_shape_after(layout, weight) == sizes)
+    site.take("bias", "bias", reshape=True)
+
+
+@register(nnx.LayerNorm, nnx.RMSNorm)
+def flat_norm(site: Site) -> None:
+    """NNX holds one flat vector, also when it normalises over several axes."""
+    site.take("scale", "weight", np.ravel)
+    site.take("bias", "bias", np.ravel)
+
+
+@register(nnx.BatchNorm)
+def batch_norm(site: Site) -> None:
+    """Its variables go by name."""
+    site.note(
+        "nnx.BatchNorm stores the biased variance and torch the unbiased one, so their running statistics part in "
+        "training. chronax.layers.BatchNorm equals torch's."
+    )
+
+
+@register(nnx.PReLU)
+def prelu(site: Site) -> None:
+    """One slope, or one a channel."""
+    _fill_squeezed(site, "negative_slope", site.tensor("weight", "negative_slope"), "weight")
+
+
+@register(nnx.WeightNorm)
+def weight_norm(site: Site) -> None:
+    """`weight_v` is the inner layer's kernel, and `weight_g` its scale."""
+    weight = site.tensor("weight")
+    inner = site.module.layer_instance
+    layout = _kernel_layout(site)
+    if isinstance(inner, nnx.ConvTranspose):
+        layout = _taps_first if inner.transpose_kernel else lambda w: _flipped(w, 2)
+    g, v = (weight.g, weight.v) if isinstance(weight, WeightNormed) else (None, None)
+    site.fill("layer_instance.kernel", v, "weight_v", layout)
+    scale, axes = f"scales.{('kernel',)}", site.module.feature_axes
+    if g and v and g.shape and (moved := _shape_after(layout, g)):
+        theirs = {axis for axis, size in enumerate(moved) if size > 1}
+        ours = {int(axis) % len(moved) for axis in np.atleast_1d(axes)}
+        if theirs - ours:
+            reason = (
+                f"has a gain along kernel axis {min(theirs)}, but the port's nnx.WeightNorm has feature_axes={axes}."
+            )
+            return site.refuse(scale, g, reason)
+    site.fill(scale, g, "weight_g", layout if g and g.shape else whole, reshape=True)
+
+
+def _transposed_as_convolution(site: Site, weight: Formula, groups: int) -> None:
+    """A convolution over a dilated input, which is the one way to group a transposed convolution in NNX.
+
+    `[in, out / groups, *taps]` -> `[*taps reversed, in / groups, out]`.
+    """
+
+    def layout(w: np.ndarray) -> np.ndarray:
+        return _flipped(w.reshape(groups, -1, *w.shape[1:]).swapaxes(0, 1), 3)
+
+    split = _shape_after(layout, weight)
+    merged = Rearranged(weight, layout, (*split[:-2], -1)) if split else weight
+    site.fill("kernel", merged, "weight", whole if split else layout)
+
+
+def _kernel_layout(site: Site) -> Layout:
+    return (lambda w: _taps_first(w.swapaxes(0, 1))) if _INPUTS_FIRST.intersection(site.types) else _taps_first
+
+
+def _taps_first(weight: np.ndarray) -> np.ndarray:
+    return weight.transpose(*range(2, weight.ndim), 1, 0)
+
+
+def _flipped(weight: np.ndarray, channel_axes: int) -> np.ndarray:
+    taps = tuple(range(channel_axes, weight.ndim))
+    return np.flip(weight, taps).transpose(*taps, *range(channel_axes))
+
+
+def _shape_after(layout: Layout, tensor: Formula | None) -> tuple[int, ...] | None:
+    try:
+        return Rearranged(tensor, layout).shape if tensor else None
+    except ValueError:
+        return None
+
+
+def _fill_squeezed(site: Site, variable: str, tensor: Formula | None, name: str) -> None:
+    """Axes of size 1 may differ, as `[C, 1]` does from a channels-last `[C]`: no element moves."""
+    shape = site.shape(variable) or ()
+    differs = tensor is not None and tensor.shape != shape and _squeezed(tensor.shape) == _squeezed(shape)
+    site.fill(variable, tensor, name, reshape=differs)
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
