@@ -1,1 +1,3 @@
 """One module or small package a model."""
+
+from chronax.models.informer import Informer as Informer

@@ -1,0 +1,69 @@
+"""Convolution over a sequence whose ends are joined, and the distilling layer built on it."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from chronax.layers.initializers import Normal, Uniform, fan_in_uniform
+from chronax.layers.norms import BatchNorm
+from chronax.layers.sequences import check_sequence
+
+TAPS = 3
+
+
+class CircularConv(nnx.Conv):
+    """A 3-tap convolution from `[B, L, C]` to `[B, L + 2·padding - 2, D]`, padded with the sequence's other end.
+
+    It runs as one matrix product, which is faster on a CPU than XLA's convolution.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        padding: int = 1,
+        use_bias: bool = True,
+        kernel_init: Normal | Uniform | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if min(in_features, out_features, padding) < 1:
+            raise ValueError(
+                f"A circular convolution's channels and padding must be at least 1, "
+                f"got {in_features} in, {out_features} out and padding {padding}."
+            )
+        init = fan_in_uniform(TAPS * in_features)
+        super().__init__(
+            in_features,
+            out_features,
+            TAPS,
+            padding="CIRCULAR",
+            use_bias=use_bias,
+            kernel_init=kernel_init or init,
+            bias_init=init,
+            rngs=rngs,
+        )
+        self.wrap = padding
+
+    def __call__(self, inputs: jax.Array, out_sharding: None = None) -> jax.Array:
+        check_sequence("The input of a convolution", inputs, self.in_features)
+        ring = jnp.pad(inputs, ((0, 0), (self.wrap, self.wrap), (0, 0)), mode="wrap")
+        length = ring.shape[1] - TAPS + 1
+        taps = jnp.concatenate([ring[:, tap : tap + length] for tap in range(TAPS)], axis=-1)
+        outputs = taps @ self.kernel[...].reshape(-1, self.out_features)
+        return outputs if self.bias is None else outputs + self.bias[...]
+
+
+class ConvLayer(nnx.Module):
+    """Informer's distilling: circular convolution, BatchNorm, ELU, then the maximum of 3 steps at every second step.
+
+    `[B, L, C]` becomes `[B, (L - 1) // 2 + padding, C]`.
+    """
+
+    def __init__(self, c_in: int, *, rngs: nnx.Rngs, padding: int = 1) -> None:
+        self.downConv = CircularConv(c_in, c_in, padding=padding, rngs=rngs)
+        self.norm = BatchNorm(c_in)
+
+    def __call__(self, x: jax.Array, *, use_running_average: bool | None) -> jax.Array:
+        x = jax.nn.elu(self.norm(self.downConv(x), use_running_average=use_running_average))
+        return nnx.max_pool(x, (3,), strides=(2,), padding=((1, 1),))

@@ -1,0 +1,50 @@
+"""ProbSparse attention (Zhou et al., 2021): only the queries that stand out attend, so the cost is L log L."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+
+def sample_count(length: int, factor: int) -> int:
+    """factor·ceil(ln `length`), kept between 1 and `length`."""
+    return max(1, min(factor * math.ceil(math.log(length)), length))
+
+
+def sparsity(q: jax.Array, k: jax.Array, sampled: jax.Array) -> jax.Array:
+    """How far each query stands out: the largest of its products with its sampled keys, minus their sum over L_K.
+
+    `q` is `[B, L_Q, H, E]`, `k` `[B, L_K, H, E]`, `sampled` `[L_Q, U]` and the result `[B, H, L_Q]`.
+    The U keys are visited in turn, so that no `[B, L_Q, U, H, E]` array is ever held.
+    """
+
+    def with_one_key(column: jax.Array) -> jax.Array:
+        return (q * k.at[:, column].get(mode="promise_in_bounds", wrap_negative_indices=False)).sum(-1)
+
+    products = jax.lax.map(with_one_key, sampled.T)
+    return (products.max(0) - products.sum(0) / k.shape[1]).swapaxes(1, 2)
+
+
+def prob_attention(
+    q: jax.Array, k: jax.Array, v: jax.Array, *, factor: int, causal: bool, sample_key: jax.Array
+) -> jax.Array:
+    """Softmax attention for the u sparsest queries of each sample and head, and a summary of `v` for the others.
+
+    `q` and the result are `[B, L_Q, H, E]`; `k` and `v` are `[B, L_K, H, E]`. The summary is the mean of the values or,
+    if `causal`, their running sum. Selection looks at every query, so even then the result is not strictly causal.
+    """
+    batch, n_queries, n_head, head_size = q.shape
+    n_keys = k.shape[1]
+    sampled = jax.random.randint(sample_key, (n_queries, sample_count(n_keys, factor)), 0, n_keys, jnp.int32)
+    standing = sparsity(jax.lax.stop_gradient(q), jax.lax.stop_gradient(k), sampled)
+    _, active = jax.lax.top_k(standing, sample_count(n_queries, factor))
+    rows = (jnp.arange(batch)[:, None, None], active, jnp.arange(n_head)[None, :, None])
+
+    chosen = q.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
+    scores = jnp.einsum("bhue,bshe->bhus", chosen, k) / math.sqrt(head_size)
+    if causal:
+        scores = jnp.where(jnp.arange(n_keys) <= active[..., None], scores, -jnp.inf)
+    attended = jnp.einsum("bhus,bshe->bhue", jax.nn.softmax(scores), v)
+
+    lazy = v.cumsum(1) if causal else jnp.broadcast_to(v.mean(1, keepdims=True), q.shape)
+    return lazy.at[rows].set(attended, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
