@@ -19,14 +19,21 @@ class FeedForwardLayer(nnx.Module):
     """
 
     def __init__(
-        self, hidden_size: int, conv_hidden_size: int | None, dropout: float, activation: str, rngs: nnx.Rngs
+        self,
+        hidden_size: int,
+        conv_hidden_size: int | None,
+        dropout: float,
+        activation: str,
+        rngs: nnx.Rngs,
+        *,
+        use_bias: bool = True,
     ) -> None:
         width = 4 * hidden_size if conv_hidden_size is None else conv_hidden_size
         if min(hidden_size, width) < 1:
             raise ValueError(f"hidden_size and conv_hidden_size must be at least 1, got {hidden_size} and {width}.")
         self.activation = activations.activation(activation)
-        self.conv1 = Linear(hidden_size, width, rngs=rngs)
-        self.conv2 = Linear(width, hidden_size, rngs=rngs)
+        self.conv1 = Linear(hidden_size, width, use_bias=use_bias, rngs=rngs)
+        self.conv2 = Linear(width, hidden_size, use_bias=use_bias, rngs=rngs)
         self.dropout = Dropout(dropout, rngs=rngs)
 
     def feed_forward(self, x: jax.Array, deterministic: bool | None = None) -> jax.Array:

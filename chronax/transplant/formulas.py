@@ -109,6 +109,23 @@ class Stack(Formula):
             yield from part.pull_back(gradient[index, ...], source)
 
 
+class Parts(Formula):
+    """A complex tensor's real and imaginary parts along a new last axis, as `torch.view_as_real` gives them."""
+
+    def __init__(self, inner: Formula) -> None:
+        self.inner, self.shape, self.keys, self.partial = inner, (*inner.shape, 2), inner.keys, inner.partial
+
+    def forward(self, source: Arrays) -> np.ndarray:
+        value = self.inner.forward(source)
+        return np.stack([value.real, value.imag], axis=-1)
+
+    def backward(self, value: np.ndarray, where: np.ndarray | None, like: Arrays | None) -> Iterator[Piece]:
+        return self.inner.backward(value[..., 0] + 1j * value[..., 1], None if where is None else where.all(-1), like)
+
+    def pull_back(self, gradient: np.ndarray, source: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        return self.inner.pull_back(gradient[..., 0] + 1j * gradient[..., 1], source)
+
+
 class Sum(Formula):
     """`first + second`: two biases that the port holds as one."""
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from flax import nnx
 
-from chronax.transplant.formulas import Formula, Layout, Rearranged, WeightNormed, whole
+from chronax.transplant.formulas import Formula, Layout, Parts, Rearranged, WeightNormed, whole
 from chronax.transplant.rules import Site, register
 
 _TORCH_NAMES = {"scale": "weight", "embedding": "weight", "mean": "running_mean", "var": "running_var"}
@@ -36,6 +36,8 @@ def by_name(site: Site, variable: str, *, optional: bool = False) -> None:
                 f"may be the port's kernel, but nothing says in which layout. Give {type(site.module).__name__} a rule "
                 f"with chronax.transplant.register, or pass rename={{'weight': 'kernel'}} if the layouts are the same.",
             )
+    if tensor and site.shape(variable) == (*tensor.shape, 2) and _is_complex(site, tensor):
+        tensor = Parts(tensor)
     _fill_squeezed(site, variable, tensor, other)
 
 
@@ -151,6 +153,10 @@ def _fill_squeezed(site: Site, variable: str, tensor: Formula | None, name: str)
     shape = site.shape(variable) or ()
     differs = tensor is not None and tensor.shape != shape and _squeezed(tensor.shape) == _squeezed(shape)
     site.fill(variable, tensor, name, reshape=differs)
+
+
+def _is_complex(site: Site, tensor: Formula) -> bool:
+    return any(np.iscomplexobj(site.matching.source.arrays[key]) for key in tensor.keys)
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

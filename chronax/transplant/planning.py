@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 from chronax.transplant import nodes, ties
-from chronax.transplant.formulas import Arrays, Formula, Stack
+from chronax.transplant.formulas import Arrays, Formula, Parts, Stack
 from chronax.transplant.leftovers import leftovers, propose
 from chronax.transplant.matching import Matching
 from chronax.transplant.names import Renames, join, split
@@ -85,6 +85,8 @@ def _lost_kinds(matching: Matching) -> Iterator[Problem]:
         dtype = nodes.array_of(matching.leaves[path]).dtype
         for key in fills[0][1].keys:
             held = matching.source.arrays[key].dtype
+            if isinstance(fills[0][1], Parts):
+                held = np.finfo(held).dtype
             for kind in (jnp.complexfloating, jnp.inexact):
                 if jnp.issubdtype(held, kind) and not jnp.issubdtype(dtype, kind):
                     message = f"{key} is {held}, which the port's {join(*path)} of {dtype} cannot hold."

@@ -1,0 +1,35 @@
+"""Fourier transforms as matrix products, on real arrays.
+
+A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XLA multiplies real matrices several
+times faster than complex ones, and a matrix transforms only the steps and frequencies that are wanted.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+
+def dft_matrix(length: int, frequencies: ArrayLike, dtype: DTypeLike) -> jax.Array:
+    """exp(-2πi·f·t / length) as `[2, F, length]`: a signal's product with it is `rfft` at those frequencies."""
+    return jnp.asarray(_waves(length, np.asarray(frequencies)), dtype)
+
+
+def inverse_dft_matrix(length: int, frequencies: ArrayLike, dtype: DTypeLike) -> jax.Array:
+    """`[2, F, length]`: summed against a spectrum over the first two axes it is `irfft`, other frequencies being 0."""
+    frequencies = np.asarray(frequencies)
+    copies = np.where(2 * frequencies % length == 0, 1, 2)  # The others also stand for their mirror images.
+    return jnp.asarray(_waves(length, frequencies) * (copies / length)[:, None], dtype)
+
+
+def complex_einsum(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """`jnp.einsum` of two spectra. The subscripts leave out the leading axis, and do not use Y or Z."""
+    left, right, out = subscripts.replace("->", ",").split(",")
+    parts = jnp.einsum(f"Y{left},Z{right}->YZ{out}", a, b)
+    return jnp.stack([parts[0, 0] - parts[1, 1], parts[0, 1] + parts[1, 0]])
+
+
+def _waves(length: int, frequencies: np.ndarray) -> np.ndarray:
+    phase = np.outer(frequencies, np.arange(length)) % length
+    angle = 2 * np.pi * phase / length
+    return np.stack([np.cos(angle), np.where(2 * phase == length, 0.0, -np.sin(angle))])

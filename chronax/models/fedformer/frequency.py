@@ -1,0 +1,110 @@
+"""FEDformer's frequency-enhanced blocks, which stand where a transformer has attention.
+
+They take queries `[B, L, H, E]` and keys `[B, S, H, E]`. Spectra are laid out as in `chronax.layers.fourier`.
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from chronax.layers import Linear
+from chronax.layers.fourier import complex_einsum, dft_matrix, inverse_dft_matrix
+
+HEADS = 8
+
+
+def select_modes(length: int, count: int, generator: np.random.RandomState | None) -> tuple[int, ...]:
+    """At most `count` of the frequencies below `length // 2`, in order: a random choice, or else the lowest."""
+    candidates = np.arange(length // 2) if generator is None else generator.permutation(length // 2)
+    return tuple(np.sort(candidates[:count]).tolist())
+
+
+class ModeMixing(nnx.Module):
+    """A base class with one complex E x E matrix for each head and mode, `weights1`: `[H, E, E, M, 2]`.
+
+    The real and imaginary parts are held apart. JAX's gradient of a complex weight is the conjugate of the direction
+    of ascent, so an optimiser handed one would push the imaginary parts uphill.
+    """
+
+    def __init__(self, hidden_size: int, modes: Sequence[int], *, rngs: nnx.Rngs) -> None:
+        self.modes = tuple(modes)
+        shape = (HEADS, hidden_size // HEADS, hidden_size // HEADS, len(modes), 2)
+        self.weights1 = nnx.Param(jax.random.uniform(rngs.params(), shape, jnp.float32) / hidden_size**2)
+
+    def mix(self, spectrum: jax.Array) -> jax.Array:
+        return complex_einsum("mbhe,heom->mbho", spectrum, jnp.moveaxis(self.weights1[...], -1, 0))
+
+
+class FourierBlock(ModeMixing):
+    """irfft(weights · rfft(q) at `modes`). The keys are not used.
+
+    With `packs_modes`, the M results are put at the M lowest frequencies instead of their own.
+    """
+
+    def __init__(self, hidden_size: int, modes: Sequence[int], *, packs_modes: bool, rngs: nnx.Rngs) -> None:
+        super().__init__(hidden_size, modes, rngs=rngs)
+        self.packs_modes = packs_modes
+
+    def __call__(self, q: jax.Array, k: jax.Array) -> jax.Array:
+        places = range(len(self.modes)) if self.packs_modes else self.modes
+        return _signal(self.mix(_spectrum(q, self.modes)), places, q.shape[1])
+
+
+class FourierCrossAttention(ModeMixing):
+    """irfft(weights · tanh(Q·Kᵀ)·K) / D², where Q and K are the spectra of q at `modes` and of k at `key_modes`."""
+
+    def __init__(self, hidden_size: int, modes: Sequence[int], key_modes: Sequence[int], *, rngs: nnx.Rngs) -> None:
+        super().__init__(hidden_size, modes, rngs=rngs)
+        self.hidden_size = hidden_size
+        self.key_modes = tuple(key_modes)
+
+    def __call__(self, q: jax.Array, k: jax.Array) -> jax.Array:
+        queries, keys = _spectrum(q, self.modes), _spectrum(k, self.key_modes)
+        scores = jnp.tanh(jax.lax.complex(*complex_einsum("mbhe,nbhe->bhmn", queries, keys)))
+        attended = complex_einsum("bhmn,nbhe->mbhe", jnp.stack([scores.real, scores.imag]), keys)
+        return _signal(self.mix(attended), self.modes, q.shape[1]) / self.hidden_size**2
+
+
+class FrequencyLayer(nnx.Module):
+    """Projections around a frequency block: x `[B, L, D]` and `source` `[B, S, D]` -> `[B, L, D]`.
+
+    As in the authors' code, no block reads the values. Their projection is kept so that saved models load.
+
+    With `interleave_heads`, a block's result is flattened from `[B, H, E, L]` straight to `[B, L, H·E]`, which mixes
+    features with time steps.
+    """
+
+    def __init__(
+        self, block: FourierBlock | FourierCrossAttention, hidden_size: int, *, interleave_heads: bool, rngs: nnx.Rngs
+    ) -> None:
+        width = hidden_size // HEADS * HEADS
+        self.interleave_heads = interleave_heads
+        self.inner_correlation = block
+        self.query_projection = Linear(hidden_size, width, rngs=rngs)
+        self.key_projection = Linear(hidden_size, width, rngs=rngs)
+        self.value_projection = Linear(hidden_size, width, rngs=rngs)
+        self.out_projection = Linear(width, hidden_size, rngs=rngs)
+
+    def __call__(self, x: jax.Array, source: jax.Array) -> jax.Array:
+        q, k = self.query_projection(x), self.key_projection(source)
+        mixed = self.inner_correlation(_heads(q), _heads(k))
+        if self.interleave_heads:
+            mixed = jnp.moveaxis(mixed, 1, 3)
+        return self.out_projection(mixed.reshape(q.shape))
+
+
+def _heads(x: jax.Array) -> jax.Array:
+    return x.reshape(*x.shape[:2], HEADS, x.shape[2] // HEADS)
+
+
+def _spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:
+    """`[B, L, H, E]` -> `[2, M, B, H, E]`."""
+    return jnp.einsum("zml,blhe->zmbhe", dft_matrix(x.shape[1], modes, x.dtype), x)
+
+
+def _signal(spectrum: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
+    """`[2, M, B, H, E]` -> `[B, L, H, E]`."""
+    return jnp.einsum("zml,zmbhe->blhe", inverse_dft_matrix(length, modes, spectrum.dtype), spectrum)
