@@ -1,9 +1,16 @@
 """One module or small package a model."""
 
+from chronax.models.deepar import DeepAR as DeepAR
+from chronax.models.dlinear import DLinear as DLinear
 from chronax.models.fedformer import FEDformer as FEDformer
+from chronax.models.gru import GRU as GRU
 from chronax.models.informer import Informer as Informer
 from chronax.models.itransformer import iTransformer as iTransformer
+from chronax.models.lstm import LSTM as LSTM
+from chronax.models.nbeats import NBEATS as NBEATS
+from chronax.models.nhits import NHITS as NHITS
 from chronax.models.patchtst import PatchTST as PatchTST
+from chronax.models.tft import TFT as TFT
 from chronax.models.timesnet import TimesNet as TimesNet
 from chronax.models.tsmixerx import TSMixerx as TSMixerx
 from chronax.models.vanillatransformer import VanillaTransformer as VanillaTransformer

@@ -1,0 +1,3 @@
+"""NBEATS (Oreshkin et al., 2020)."""
+
+from chronax.models.nbeats.model import NBEATS as NBEATS
