@@ -9,7 +9,9 @@ from chronax.layers.circular import TAPS, CircularConv
 from chronax.layers.dropout import Dropout
 from chronax.layers.initializers import Normal
 from chronax.layers.linear import Linear
+from chronax.layers.options import at_least
 from chronax.layers.positions import PositionalEmbedding
+from chronax.layers.sequences import check_sequence
 from chronax.layers.time_tables import TemporalEmbedding
 
 EMBEDS = ("timeF", "fixed", "learned")
@@ -19,8 +21,7 @@ class TokenEmbedding(nnx.Module):
     """A circular 3-tap convolution from `[B, L, c_in]` to `[B, L, D]`, whose weights start as N(0, 2 / (3·c_in))."""
 
     def __init__(self, c_in: int, hidden_size: int, *, rngs: nnx.Rngs, use_bias: bool = False) -> None:
-        if c_in < 1:
-            raise ValueError(f"c_in must be at least 1, got {c_in}.")
+        at_least(1, c_in=c_in, hidden_size=hidden_size)
         init = Normal(math.sqrt(2 / (TAPS * c_in)))
         self.tokenConv = CircularConv(c_in, hidden_size, use_bias=use_bias, kernel_init=init, rngs=rngs)
 
@@ -32,9 +33,11 @@ class TimeFeatureEmbedding(nnx.Module):
     """A linear map from `[B, L, input_size]` to `[B, L, D]`."""
 
     def __init__(self, input_size: int, hidden_size: int, *, rngs: nnx.Rngs, use_bias: bool = False) -> None:
+        at_least(1, input_size=input_size, hidden_size=hidden_size)
         self.embed = Linear(input_size, hidden_size, use_bias=use_bias, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        check_sequence("The marks", x, self.embed.in_features)
         return self.embed(x)
 
 
@@ -63,8 +66,7 @@ class DataEmbedding(nnx.Module):
     ) -> None:
         if embed not in EMBEDS:
             raise ValueError(f"embed must be one of {list(EMBEDS)}, got {embed!r}.")
-        if exog_input_size < 0:
-            raise ValueError(f"exog_input_size must be 0 or more, got {exog_input_size}.")
+        at_least(0, exog_input_size=exog_input_size)
         self.exog_input_size = exog_input_size
         self.value_embedding = TokenEmbedding(c_in, hidden_size, use_bias=use_bias, rngs=rngs)
         self.position_embedding = PositionalEmbedding(hidden_size) if pos_embedding else None

@@ -43,7 +43,7 @@ def prob_attention(
     chosen = q.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
     scores = jnp.einsum("bhue,bshe->bhus", chosen, k) / math.sqrt(head_size)
     if causal:
-        scores = jnp.where(jnp.arange(n_keys) <= active[..., None], scores, -jnp.inf)
+        scores = jnp.where(jnp.arange(n_keys, dtype=active.dtype) <= active[..., None], scores, -jnp.inf)
     attended = jnp.einsum("bhus,bshe->bhue", jax.nn.softmax(scores), v)
 
     lazy = v.cumsum(1) if causal else jnp.broadcast_to(v.mean(1, keepdims=True), q.shape)

@@ -36,7 +36,7 @@ def build(
     """
     if random_seed is None:
         random_seed = int(torch.randint(2**31, ()))
-    with _isolated():
+    with isolated():
         model = model_class(model_name)
         sizes = {"futr": futr_exog_size, "hist": hist_exog_size, "stat": stat_exog_size}
         columns = {f"{kind}_exog_list": [f"{kind}_{i}" for i in range(size)] for kind, size in sizes.items() if size}
@@ -78,7 +78,7 @@ def _loss(kind: str, outputs: int) -> torch.nn.Module:
 
 
 @contextlib.contextmanager
-def _isolated() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     """A constructor warns, logs, reseeds three generators and sets environment variables. None of that gets out."""
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())

@@ -5,12 +5,14 @@ import math
 import jax
 import jax.numpy as jnp
 
+from chronax.layers.options import at_least
 from chronax.models.inputs import exogenous, read
 from chronax.models.windows import Windows
 
 
 def decoder_input(x_enc: jax.Array, label_len: int, pred_len: int) -> jax.Array:
     """The last `label_len` steps of the history `[B, L, C]`, followed by `pred_len` zeros."""
+    at_least(1, pred_len=pred_len)
     if x_enc.ndim != 3 or not 0 <= label_len <= x_enc.shape[1]:
         raise ValueError(
             f"The history must be [batch, length, channels] and label_len between 0 and its length, "

@@ -26,7 +26,7 @@ REQUIRED_OPTIONS = {
     "tfb": (*_OUR_NAMES, "freq", "task_name"),
     "tslib": (*_OUR_NAMES, "freq", "task_name"),
 }
-_TIME_FEATURES = {"a": 1, "m": 1, "w": 2, "b": 3, "d": 3, "h": 4, "t": 5, "s": 6}
+TIME_FEATURES = {"a": 1, "m": 1, "w": 2, "b": 3, "d": 3, "h": 4, "t": 5, "s": 6}
 _STANDARDIZES = {"long_term_forecast": False, "short_term_forecast": True}
 _IS_STACK = {"informer": False, "informerstack": True}
 
@@ -41,7 +41,7 @@ def from_upstream(upstream: str, config: Mapping[str, Any], *, rngs: nnx.Rngs) -
         raise ValueError(f"The {upstream} config lacks {', '.join(missing)}. Give the values used in training.")
     options = {ours: config[theirs] for theirs, ours in _OUR_NAMES.items()}
     if config["embed"] == "timeF":
-        options["mark_size"] = choose("freq", config["freq"], _TIME_FEATURES)
+        options["mark_size"] = choose("freq", config["freq"], TIME_FEATURES)
     else:
         options["mark_size"] = 5 if config["freq"] == "t" else 4
 
