@@ -75,7 +75,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 
 def to_torch(array: np.ndarray) -> torch.Tensor:
     """The same bits as a tensor: a view, if the array is contiguous and writable."""
-    array = np.require(array, requirements="CW")
+    array = np.require(array, requirements=("C", "W"))
     if array.dtype in _EXTENDED.values():
         return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)

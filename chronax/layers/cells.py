@@ -50,9 +50,13 @@ class Cell(RNNCellBase):
         """One step, from what `project` gave."""
         raise NotImplementedError
 
-    def initialize_carry(self, input_shape: tuple[int, ...], rngs: Any = None) -> Any:
-        """Zeros, for inputs of `input_shape`."""
-        return jnp.zeros((*input_shape[:-1], self.output_size), self.weight_hh.dtype)
+    def initialize_carry(self, input_shape: tuple[int, ...], rngs: Any = None, carry_init: Any = None) -> Any:
+        """The first carry for inputs of `input_shape`: zeros, unless `carry_init` draws it from `rngs`."""
+        return self._start((*input_shape[:-1], self.output_size), rngs, carry_init)
+
+    def _start(self, shape: tuple[int, ...], rngs: Any, carry_init: Any) -> jax.Array:
+        dtype = self.weight_hh.dtype
+        return jnp.zeros(shape, dtype) if carry_init is None else carry_init(rngs(), shape, dtype)
 
     @property
     def num_feature_axes(self) -> int:
@@ -108,9 +112,11 @@ class LSTMCell(Cell):
             h = _affine(h, self.weight_hr, None)
         return (h, c), h
 
-    def initialize_carry(self, input_shape: tuple[int, ...], rngs: Any = None) -> tuple[jax.Array, jax.Array]:
-        h = super().initialize_carry(input_shape)
-        return h, jnp.zeros((*h.shape[:-1], self.hidden_size), h.dtype)
+    def initialize_carry(
+        self, input_shape: tuple[int, ...], rngs: Any = None, carry_init: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        h = super().initialize_carry(input_shape, rngs, carry_init)
+        return h, self._start((*h.shape[:-1], self.hidden_size), rngs, carry_init)
 
 
 def _affine(x: jax.Array, weight: nnx.Param, bias: nnx.Param | None) -> jax.Array:

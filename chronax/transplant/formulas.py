@@ -56,7 +56,7 @@ class Tensor(Formula):
 
 
 class Rearranged(Formula):
-    """`layout(inner)`, then reshaped to `shape` if given. The layout returns a view, so writing to it is its inverse."""
+    """`layout(inner)`, then reshaped to `shape` if given. The layout gives a view: writing to that inverts it."""
 
     def __init__(self, inner: Formula, layout: Layout, shape: Shape | None = None) -> None:
         probe = np.empty(inner.shape, np.uint8)
@@ -102,7 +102,7 @@ class Stack(Formula):
 
     def backward(self, value: np.ndarray, where: np.ndarray | None, like: Arrays | None) -> Iterator[Piece]:
         for index, part in enumerate(self.parts):
-            yield from part.backward(value[index, ...], None if where is None else where[index, ...], like)
+            yield from part.backward(value[index, ...], None if where is None else np.asarray(where[index]), like)
 
     def pull_back(self, gradient: np.ndarray, source: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         for index, part in enumerate(self.parts):

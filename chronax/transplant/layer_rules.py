@@ -14,18 +14,19 @@ _TRANSPOSED = {"ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"}
 _INPUTS_FIRST = {"Conv1D", "Embedding", *_TRANSPOSED}  # Hugging Face's Conv1D is a dense layer held as [in, out].
 
 
-def by_name(site: Site, variable: str, *, optional: bool = False) -> None:
-    """Fills a variable that no rule speaks of. An `optional` one, a plain array, is left if it has no namesake."""
+def plain_array(site: Site, name: str) -> None:
+    """An array that is no variable is filled only if the reference has its namesake."""
+    if tensor := site.tensor(name):
+        site.note("A plain array is overwritten by the reference's tensor, so the values it starts with go unchecked.")
+        _fill_squeezed(site, name, tensor, name)
+
+
+def by_name(site: Site, variable: str) -> None:
+    """Fills a variable that no rule speaks of from its namesake, or from what torch calls such a variable."""
     other = _TORCH_NAMES.get(variable, variable)
-    if optional or other in site.place.children:
+    if other in site.place.children:
         other = variable
     tensor = site.tensor(variable, other)
-    if optional and tensor is None:
-        return
-    if optional:
-        site.note(
-            "A plain array is overwritten with the reference's tensor, so the values it starts with are unchecked."
-        )
     if variable == "kernel" and "weight" not in site.place.children and (weight := site.tensor("weight", "kernel")):
         if {"Linear", "Conv1D", *_CONVOLUTIONS}.intersection(site.types):
             return site.fill(variable, weight, "weight", _kernel_layout(site))

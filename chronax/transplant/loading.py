@@ -30,8 +30,7 @@ def load(source: Arrays, target: nnx.Module, **options: Any) -> None:
         {path: keys[0] for path, keys in steps.sources.items()},
     )
     placed = {path: _place(value, leaves[path]) for path, value in values.items()}
-    for path, value in placed.items():
-        _write(target, path, value)
+    nnx.update(target, nnx.from_flat_state(placed))
 
 
 def export(target: nnx.Module, like: Arrays, **options: Any) -> dict[str, np.ndarray]:
@@ -50,27 +49,13 @@ def export(target: nnx.Module, like: Arrays, **options: Any) -> dict[str, np.nda
 
 
 def _leaves(target: nnx.Module, steps: Plan) -> dict[nodes.Path, Any]:
-    return {path: nodes.array_of(node) for path, node in nnx.iter_graph(target) if path in steps.sources}
+    return {path: nodes.array_of(node) for path, node in nodes.leaves(target).items() if path in steps.sources}
 
 
 def _place(value: np.ndarray, old: Any) -> Any:
     if isinstance(old, np.ndarray):
         return value
     return jax.device_put(value, old.sharding if getattr(old, "committed", False) else None)
-
-
-def _write(target: nnx.Module, path: nodes.Path, value: Any) -> None:
-    holder: Any = None
-    node: Any = target
-    for key in path:
-        indexed = nodes.is_sequence(node) or isinstance(node, Mapping)
-        holder, node = node, node[key] if indexed else getattr(node, key)
-    if isinstance(node, nnx.Variable):
-        node.set_value(value)
-    elif indexed:
-        holder[key] = value
-    else:
-        setattr(holder, key, value)
 
 
 def _parted_ties(steps: Plan, values: Mapping[nodes.Path, np.ndarray], like: Arrays) -> Iterator[Problem]:
@@ -92,7 +77,7 @@ def _cast(values: Mapping[Any, np.ndarray], dtypes: Mapping[Any, Any], keys: Map
         dtype, key = dtypes[name], keys[name]
         with warnings.catch_warnings(action="ignore"):  # What NumPy would warn of is judged below.
             result[name] = cast = np.array(value, dtype, order="C")
-            if dtype == value.dtype or np.array_equal(cast.astype(value.dtype), value, equal_nan=True):
+            if dtype == value.dtype or _same_numbers(cast, value):
                 continue
         imaginary = np.iscomplexobj(value) and not np.iscomplexobj(cast) and value.imag.any()
         if imaginary or not jnp.issubdtype(dtype, jnp.inexact) or (np.isfinite(cast) != np.isfinite(value)).any():
@@ -107,3 +92,8 @@ def _cast(values: Mapping[Any, np.ndarray], dtypes: Mapping[Any, Any], keys: Map
             f"The transplant rounds {rounded[0]}{more}. Use one dtype on both sides to keep every bit.", stacklevel=3
         )
     return result
+
+
+def _same_numbers(cast: np.ndarray, value: np.ndarray) -> bool:
+    wrapped = cast.dtype.kind in "iu" and ((cast < 0) != (value < 0)).any()
+    return not wrapped and np.array_equal(cast.astype(value.dtype), value, equal_nan=True)

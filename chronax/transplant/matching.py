@@ -1,7 +1,8 @@
 """Walks the port and the reference together, and records which tensors fill which variables."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import copy
+from collections import ChainMap
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from flax import nnx
 
 from chronax.transplant import nodes
 from chronax.transplant.formulas import Formula
-from chronax.transplant.layer_rules import by_name
+from chronax.transplant.layer_rules import by_name, plain_array
 from chronax.transplant.names import Renames, join, split, unwrapped
 from chronax.transplant.places import Place
 from chronax.transplant.problems import Problem
@@ -34,93 +35,122 @@ class Matching:
 
     def __init__(self, source: Source, target: nnx.Module, renames: Renames, ignore: Sequence[str]) -> None:
         self.source, self.renames, self._ignore = source, renames, ignore
-        graph = list(nnx.iter_graph(target))
-        self._paths = {id(node): path for path, node in graph if isinstance(node, nnx.Variable | nnx.Pytree)}
-        self.leaves = {path: node for path, node in graph if nodes.is_variable(node) or nodes.is_array(node)}
-        self.skipped = {key for key in source.canonical if self._ignores(key)}
-        self.fills: dict[Slot, list[tuple[Place, Formula]]] = defaultdict(list)
-        self.missing: dict[Slot, Missing] = {}
-        self.refused: set[Slot] = set()
-        self.kept: set[Slot] = set()
-        self.claimed: set[str] = set()
-        self.problems: list[Problem] = []
-        self.notes: dict[str, dict[str, None]] = {}
-        self.modules: dict[nodes.Path, str] = {(): ""}
-        self._settled: set[tuple[nodes.Path, Any]] = set()
+        self._paths = {
+            id(node): path for path, node in nnx.iter_graph(target) if isinstance(node, nnx.Variable | nnx.Pytree)
+        }
+        self.leaves = nodes.leaves(target)
+        self.skipped: MutableMapping[str, None] = dict.fromkeys(filter(self._ignores, source.canonical))
+        self._clear()
         self._visit(Place(target, (*self._renamed(("",)), "")), paired=False)
+
+    def attempt(self, place: Place, scope: str) -> "Matching":
+        """The walk of `place` alone, as if it were the reference's `scope`."""
+        trial = self._fork()
+        trial._visit(replace(place, scopes=(scope,), vacated=False), paired=False)
+        return trial
 
     def tensor(self, place: Place, names: Sequence[str]) -> Formula | None:
         """The reference's tensor for the first of `names` under `place`."""
         for path in self._candidates(place, names):
-            if path in self.source.tensors and self.skipped.isdisjoint(self.source.origins[path]):
+            if path in self.source.tensors and not self._skips(path):
+                self.found.add(path)
                 return self.source.tensors[path]
         return None
 
+    def is_settled(self, place: Place) -> bool:
+        """Whether the variable at `place` has been dealt with there."""
+        return (place.path, place.stack) in self._settled
+
     def fill(self, place: Place, formula: Formula) -> None:
         """Records that `formula` fills the variable at `place`."""
-        self.fills[self._settle(place)].append((place, formula))
+        self.fills.setdefault(self._settle(place), []).append((place, formula))
         self.claimed.update(formula.keys)
 
     def miss(self, place: Place, owner: Place, name: str) -> None:
         """Records that the variable at `place` found no tensor `name`."""
         slot = self._settle(place)
         wanted = (*self._candidates(owner, (name, str(place.key))), join(owner.scope, name))
-        if any(self._ignores(path) or self.skipped.intersection(self.source.origins.get(path, ())) for path in wanted):
-            self.kept.add(slot)
+        if any(self._ignores(path) or self._skips(path) for path in wanted):
+            self.kept[slot] = None
         else:
             self.missing.setdefault(slot, Missing(place, owner, name))
 
-    def refuse(self, place: Place, scope: str, formula: Formula, reason: str) -> None:
+    def refuse(self, place: Place, owner: Place, formula: Formula, reason: str) -> None:
         """Records that `formula` was meant for the variable at `place` but cannot fill it."""
-        self.refused.add(self._settle(place))
+        self.refused[self._settle(place)] = formula
         self.claimed.update(formula.keys)
-        self.problems.append(Problem(scope, f"{' with '.join(formula.keys)} {reason}"))
+        self.problems.append(Problem(self.source.module_at(owner.scope), f"{' with '.join(formula.keys)} {reason}"))
+
+    def _fork(self) -> "Matching":
+        trial = copy.copy(self)
+        trial.skipped = ChainMap({}, self.skipped)
+        trial._clear()
+        return trial
+
+    def _clear(self) -> None:
+        self.fills: dict[Slot, list[tuple[Place, Formula]]] = {}
+        self.missing: dict[Slot, Missing] = {}
+        self.refused: dict[Slot, Formula] = {}
+        self.kept: dict[Slot, None] = {}
+        self.claimed: set[str] = set()  # Stored keys that were meant for some variable.
+        self.found: set[str] = set()  # Paths of `source.tensors` that a rule asked for.
+        self.problems: list[Problem] = []
+        self.notes: dict[str, dict[str, None]] = {}
+        self.modules: dict[nodes.Path, str] = {(): ""}
+        self._settled: set[tuple[nodes.Path, Any]] = set()
 
     def _visit(self, place: Place, paired: bool) -> None:
-        while (inner := self.source.wrapped_by(place.scope)) and inner not in place.children:
+        while not place.vacated and (inner := self.source.wrapped_by(place.scope)) and inner not in place.children:
             place = replace(place, scopes=(join(place.scope, inner), *place.scopes[1:]))
         if count := self._stacked(place):
             for index in range(count):
                 self._visit(place.layer(index), paired)
             return
-        if paired and isinstance(place.node, nnx.Module):
+        if paired and not place.vacated and isinstance(place.node, nnx.Module):
             self._pair(place)
+        self._visit_contents(place)
+
+    def _visit_contents(self, place: Place) -> None:
         self._skip_constants(place)
         site = Site(self, place)
         if rule := rule_for(place.node):
             rule(site)
         for name, (key, node) in place.children.items():
             if not (nodes.is_variable(node) or nodes.is_array(node)):
-                scopes, own = self._scopes(place, name)
-                self._visit(place.child(name, scopes), own)
-            elif ((*place.path, key), place.stack) not in self._settled:
-                by_name(site, name, optional=nodes.is_array(node))
+                self._visit(*self._child(place, name))
+            elif self.is_settled(place.child(name, place.scopes)):
+                continue
+            elif nodes.is_variable(node):
+                by_name(site, name)
+            elif (*self._path_in_state(place), key) in self.leaves:
+                plain_array(site, name)
 
-    def _scopes(self, place: Place, name: str) -> tuple[tuple[str, ...], bool]:
-        """The reference paths for the child `name`, and whether the first is its counterpart rather than its parent's."""
+    def _child(self, place: Place, name: str) -> tuple[Place, bool]:
+        """The place of the child `name`, and whether it has a counterpart of its own, not part of its parent's."""
         names = (name, "out_proj") if isinstance(place.node, nnx.MultiHeadAttention) and name == "out" else (name,)
-        if isinstance(place.node, nnx.Sequential) and name == "layers":
-            own = [path for path in self._candidates(place, names) if path not in place.scopes]
-            return (*own, *place.scopes), bool(own)
-        if isinstance(place.node, nnx.WeightNorm):
-            return place.scopes, False
-        found = tuple(path for path in self._candidates(place, names) if path not in self.source.tensors)
-        if found:
-            return found, True
-        if cells := cell_scopes(self.source, place, name):
-            return cells, False
-        wanted = join(place.scope, name)
-        return ((f"{wanted} (renamed)",), False) if wanted in self.source else ((wanted,), True)
+        own = tuple(path for path in self._candidates(place, names) if path not in self.source.tensors)
+        if isinstance(place.node, nnx.WeightNorm) or (isinstance(place.node, nnx.Sequential) and name == "layers"):
+            own = tuple(path for path in own if path not in place.scopes)
+            inner = place.child(name, (*own, *place.scopes))
+            return replace(inner, vacated=place.vacated and not own), bool(own)
+        if own:
+            return replace(place.child(name, own), vacated=False), True
+        if not place.vacated and (cells := cell_scopes(self.source, place, name)):
+            return place.child(name, cells), False
+        namesake = join(place.scope, names[-1])
+        vacated = place.vacated or (namesake in self.source and namesake not in self.source.tensors)
+        return replace(place.child(name, (namesake,)), vacated=vacated), True
 
     def _candidates(self, place: Place, names: Sequence[str]) -> Iterator[str]:
         """The reference paths that exist for children of `place` called `names`: the renamed ones first."""
         for name in names:
             yield from self._renamed(place.spell(name))
-        for scope in place.scopes:
+        scopes = () if place.vacated else place.scopes
+        for scope in scopes:
             held = self.source.names(scope)
             for name in names:
                 yield from (join(scope, old) for old in self.renames.names_for(name) if old in held)
-        for scope in place.scopes:
+        for scope in scopes:
             for name in names:
                 path = join(scope, name)
                 if path in self.source and not self._moved(place, path, name):
@@ -135,24 +165,22 @@ class Matching:
 
     def _stacked(self, place: Place) -> int:
         """How many of the reference's layers this one module holds along a leading axis, as for `nnx.scan`; or 0."""
-        names = list(self.source.names(place.scope))
-        if not names or set(names) != set(map(str, range(len(names)))) or not isinstance(place.node, nnx.Module):
-            return 0
-        if isinstance(place.node, nnx.Sequential) or any(name.isdigit() for name in place.children):
-            return 0
-        layers = [join(place.scope, name) for name in names]
-        contents = {frozenset(self.source.names(layer)) for layer in layers}
-        if len(contents) > 1 or any(self.renames.moves(layer) for layer in layers):
+        names = self.source.names(place.scope)
+        if place.vacated or not names or any(str(index) not in names for index in range(len(names))):
             return 0
         axis = len(place.stack)
-        sizes = {variable.shape[axis : axis + 1] for variable in nodes.variables(place.node)}
-        return len(names) if sizes == {(len(names),)} else 0
+        if {variable.shape[axis : axis + 1] for variable in nodes.variables(place.node)} != {(len(names),)}:
+            return 0
+        as_layer, as_whole = self._fork(), self._fork()  # The leading size may be a coincidence: names decide.
+        as_layer._visit(place.layer(0), paired=False)
+        as_whole._visit_contents(place)
+        return len(names) if len(as_layer.missing) < len(as_whole.missing) + len(as_whole.refused) else 0
 
     def _pair(self, place: Place) -> None:
         types = self.source.types
         if "MultiheadAttention" in self.source.type_of(split(place.scope)[0]):
             return  # Torch reads the weights of `out_proj` and never calls it.
-        if types is None or place.scope in types:
+        if place.scope in types if types is not None else self.source.module_at(place.scope) == place.scope:
             names = place.scope.split(".")
             for scope, _ in place.stack:
                 if place.scope.startswith(scope):
@@ -164,7 +192,10 @@ class Matching:
         for glob in (globs,) if isinstance(globs, str) else globs:
             for scope in place.scopes:
                 keys = self.source.keys_under(scope)
-                self.skipped.update(key for key in keys if _matches(key[len(scope) :].lstrip("."), glob))
+                self.skipped.update((key, None) for key in keys if _matches(key[len(scope) :].lstrip("."), glob))
+
+    def _skips(self, path: str) -> bool:
+        return any(key in self.skipped for key in self.source.origins.get(path, ()))
 
     def _ignores(self, path: str) -> bool:
         return any(_matches(path, glob) for glob in self._ignore)

@@ -45,12 +45,12 @@ class Renames:
             old, new = old.strip("."), new.strip(".")
             if "*" in old:
                 self._patterns.append((_pattern(old), _pattern(new), old))
-                continue
-            self._exact[new].append(old)
-            self._moved.add(old)
-            if old.isidentifier() and new.isidentifier():
+            elif old.isidentifier() and new.isidentifier():
                 self._single[new].append(old)
                 self._new_name[old] = new
+            else:
+                self._exact[new].append(old)
+                self._moved.add(old)
 
     def paths_for(self, port_path: str) -> Iterator[str]:
         """The reference paths that are sent to `port_path`."""

@@ -50,6 +50,11 @@ def variables(node: Any) -> Iterator[nnx.Variable]:
     return (value for _, value in nnx.iter_graph(node) if is_variable(value))
 
 
+def leaves(module: nnx.Module) -> dict[Path, Any]:
+    """The weights and plain arrays of `module`, by their paths in its state."""
+    return {path: leaf for path, leaf in nnx.to_flat_state(nnx.state(module)) if is_variable(leaf) or is_array(leaf)}
+
+
 def array_of(leaf: Any) -> Any:
     """The value of a variable, or a plain array itself."""
     return leaf.get_value() if isinstance(leaf, nnx.Variable) else leaf

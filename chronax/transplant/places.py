@@ -21,6 +21,7 @@ class Place:
     parent: "Place | None" = None
     key: Any = None
     stack: tuple[tuple[str, int], ...] = ()  # For each stacked axis, the reference's list and the index in it.
+    vacated: bool = False  # `rename` sends the reference's namesake elsewhere, so nothing may be read from `scopes`.
 
     @property
     def scope(self) -> str:
@@ -61,7 +62,7 @@ class Place:
     def child(self, name: str, scopes: tuple[str, ...]) -> "Place":
         """The place of the child `name`."""
         key, node = self.children[name]
-        return Place(node, scopes, self.spell(name), self, key, self.stack)
+        return Place(node, scopes, self.spell(name), self, key, self.stack, self.vacated)
 
     def layer(self, index: int) -> "Place":
         """This module as layer `index` of a stack."""

@@ -9,11 +9,12 @@ from flax import nnx
 
 from chronax.transplant import nodes, ties
 from chronax.transplant.formulas import Arrays, Formula, Parts, Stack
-from chronax.transplant.leftovers import leftovers, propose
+from chronax.transplant.leftovers import leftovers
 from chronax.transplant.matching import Matching
 from chronax.transplant.names import Renames, join, split
 from chronax.transplant.plans import Plan
 from chronax.transplant.problems import Problem, TransplantError
+from chronax.transplant.proposals import propose
 from chronax.transplant.source import Source
 
 
@@ -57,7 +58,7 @@ def plan(
         sources={path: formula.keys for path, formula in formulas.items()},
         modules=matching.modules,
         skipped=tuple(key for key in source if key in matching.skipped and split(key)[1] != "num_batches_tracked"),
-        kept=tuple(dict.fromkeys(path for path, _ in sorted(matching.kept, key=str) if path not in formulas)),
+        kept=tuple(dict.fromkeys(path for path, _ in matching.kept if path not in formulas)),
         untied=ties.untied(matching),
         notes=tuple(f"{_some(list(places))}: {text}" for text, places in matching.notes.items()),
     )

@@ -43,7 +43,8 @@ def rule_for(module: Any) -> Rule | None:
 class Site:
     """A port's `module` and its counterpart in the reference, whose class names are `types` (none if unknown).
 
-    Variables are named relative to the module, as "kernel" or "dense.kernel". Naming one that it lacks does nothing.
+    Variables are named relative to the module, as "kernel" or "dense.kernel". Naming one that it lacks, or that
+    the rule of an enclosing module has dealt with, does nothing.
     """
 
     def __init__(self, matching: "Matching", place: Place) -> None:
@@ -66,13 +67,13 @@ class Site:
     def shape(self, variable: str) -> Shape | None:
         """The shape of `variable`, without the axes along which layers are stacked."""
         place = self._find(variable)
-        return place and place.shape
+        return place.shape if place else None
 
     def fill(
         self, variable: str, formula: Formula | None, name: str, layout: Layout = whole, *, reshape: bool = False
     ) -> None:
         """Fills `variable` with `layout` of `formula`. If that is None, the reference's tensor `name` is missing."""
-        if (place := self._find(variable)) is None:
+        if (place := self._find(variable)) is None or self.matching.is_settled(place):
             return
         if formula is None:
             return self.matching.miss(place, self.place, name)
@@ -93,8 +94,8 @@ class Site:
 
     def refuse(self, variable: str, formula: Formula, reason: str) -> None:
         """Reports that `formula` cannot fill `variable`. The `reason` follows the tensor's name in a sentence."""
-        if place := self._find(variable):
-            self.matching.refuse(place, self.place.scope, formula, reason)
+        if (place := self._find(variable)) and not self.matching.is_settled(place):
+            self.matching.refuse(place, self.place, formula, reason)
 
     def note(self, text: str) -> None:
         """Adds to the plan's notes."""

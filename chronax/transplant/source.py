@@ -32,7 +32,7 @@ class Source:
             key: Tensor(stored, tuple(np.shape(arrays[stored]))) for key, stored in self.canonical.items()
         }
         self.origins: dict[str, tuple[str, ...]] = {key: (key,) for key in self.tensors}
-        self._derived_types: dict[str, tuple[str, ...]] = {}
+        self._offered_modules: dict[str, tuple[str, ...]] = {}  # Path -> the types it acts as.
         for offer in (self._offer_gain, self._offer_folded, self._offer_cell, self._offer_projections):
             for path in list(self.tensors):
                 offer(path)
@@ -53,11 +53,22 @@ class Source:
 
     def type_of(self, path: str) -> tuple[str, ...]:
         """The class names of the module at `path`; none if unknown."""
-        return tuple((self.types or {}).get(path, self._derived_types.get(path, ())))
+        return tuple((self.types or {}).get(path, self._offered_modules.get(path, ())))
 
     def spelled(self, path: str) -> str:
         """`path` with the wrapper prefixes that the reference has."""
         return path if path in self else self._wrapped.get(path, path)
+
+    def module_at(self, path: str) -> str:
+        """`path`, or the torch module that it is a part of if it is only offered."""
+        return split(path)[0] if path in self._offered_modules else path
+
+    def key_for(self, path: str, name: str) -> str:
+        """What torch would call the tensor `name` under `path`."""
+        owner, part = split(path)
+        if path in self._offered_modules and _RECURRENT.fullmatch(f"{name}_{part}"):
+            return join(owner, f"{name}_{part}")
+        return join(path, name)
 
     def wrapped_by(self, path: str) -> str | None:
         """The name of the module inside, if `path` is only a wrapper around it."""
@@ -98,6 +109,7 @@ class Source:
         owner, name = split(path)
         if match := _RECURRENT.fullmatch(name):
             self._offer(join(owner, match[2], match[1] + (match[3] or "")), self.tensors[path], path)
+            self._offered_modules[join(owner, match[2])] = ()
 
     def _offer_projections(self, path: str) -> None:
         owner, name = split(path)
@@ -109,7 +121,7 @@ class Source:
                 self._offer(join(owner, layer, "weight"), tensor, path)
             else:
                 continue
-            self._derived_types[join(owner, layer)] = ("Linear",)
+            self._offered_modules[join(owner, layer)] = ("Linear",)
 
 
 def _canonical_keys(arrays: Arrays, aliases: Mapping[str, str]) -> dict[str, str]:
