@@ -1,7 +1,7 @@
 """Fourier transforms as matrix products, on real arrays.
 
-A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XLA multiplies real matrices several
-times faster than complex ones, and a matrix transforms only the steps and frequencies that are wanted.
+A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XLA multiplies real matrices
+faster than complex ones, and a matrix transforms only the steps and frequencies that are wanted.
 """
 
 import jax
@@ -22,11 +22,10 @@ def inverse_dft_matrix(length: int, frequencies: ArrayLike, dtype: DTypeLike) ->
     return jnp.asarray(_waves(length, frequencies) * (copies / length)[:, None], dtype)
 
 
-def complex_einsum(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
-    """`jnp.einsum` of two spectra. The subscripts leave out the leading axis, and do not use Y or Z."""
-    left, right, out = subscripts.replace("->", ",").split(",")
-    parts = jnp.einsum(f"Y{left},Z{right}->YZ{out}", a, b)
-    return jnp.stack([parts[0, 0] - parts[1, 1], parts[0, 1] + parts[1, 0]])
+def complex_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`[2, ..., I, J]` times `[2, ..., J, K]`, as one real product."""
+    product = jnp.concatenate([a[0], a[1]], axis=-1) @ jnp.block([[b[0], b[1]], [-b[1], b[0]]])
+    return jnp.stack(jnp.split(product, 2, axis=-1))
 
 
 def _waves(length: int, frequencies: np.ndarray) -> np.ndarray:

@@ -1,5 +1,8 @@
 """The dense layer."""
 
+from typing import Any
+
+import jax
 from flax import nnx
 
 from chronax.layers.initializers import fan_in_uniform
@@ -11,3 +14,9 @@ class Linear(nnx.Linear):
     def __init__(self, in_features: int, out_features: int, *, use_bias: bool = True, rngs: nnx.Rngs) -> None:
         init = fan_in_uniform(in_features)
         super().__init__(in_features, out_features, use_bias=use_bias, kernel_init=init, bias_init=init, rngs=rngs)
+
+    def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
+        if inputs.ndim <= 2 or out_sharding is not None:
+            return super().__call__(inputs, out_sharding)
+        # On a CPU, the gradients of a product of two plain matrices take half the time.
+        return super().__call__(jax.lax.collapse(inputs, 0, -1)).reshape(*inputs.shape[:-1], self.out_features)

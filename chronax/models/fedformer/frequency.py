@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 
 from chronax.layers import Linear
-from chronax.layers.fourier import complex_einsum, dft_matrix, inverse_dft_matrix
+from chronax.layers.fourier import complex_matmul, dft_matrix, inverse_dft_matrix
 
 HEADS = 8
 
@@ -35,7 +35,9 @@ class ModeMixing(nnx.Module):
         self.weights1 = nnx.Param(jax.random.uniform(rngs.params(), shape, jnp.float32) / hidden_size**2)
 
     def mix(self, spectrum: jax.Array) -> jax.Array:
-        return complex_einsum("mbhe,heom->mbho", spectrum, jnp.moveaxis(self.weights1[...], -1, 0))
+        """Multiplies each head and mode of `[2, B, H, M, E]` by its matrix."""
+        matrices = self.weights1[...].transpose(4, 0, 3, 1, 2)
+        return jnp.moveaxis(complex_matmul(jnp.moveaxis(spectrum, 1, 3), matrices), 3, 1)
 
 
 class FourierBlock(ModeMixing):
@@ -63,8 +65,8 @@ class FourierCrossAttention(ModeMixing):
 
     def __call__(self, q: jax.Array, k: jax.Array) -> jax.Array:
         queries, keys = _spectrum(q, self.modes), _spectrum(k, self.key_modes)
-        scores = jnp.tanh(jax.lax.complex(*complex_einsum("mbhe,nbhe->bhmn", queries, keys)))
-        attended = complex_einsum("bhmn,nbhe->mbhe", jnp.stack([scores.real, scores.imag]), keys)
+        scores = jnp.tanh(jax.lax.complex(*complex_matmul(queries, keys.mT)))
+        attended = complex_matmul(jnp.stack([scores.real, scores.imag]), keys)
         return _signal(self.mix(attended), self.modes, q.shape[1]) / self.hidden_size**2
 
 
@@ -101,10 +103,10 @@ def _heads(x: jax.Array) -> jax.Array:
 
 
 def _spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:
-    """`[B, L, H, E]` -> `[2, M, B, H, E]`."""
-    return jnp.einsum("zml,blhe->zmbhe", dft_matrix(x.shape[1], modes, x.dtype), x)
+    """`[B, L, H, E]` -> `[2, B, H, M, E]`."""
+    return jnp.einsum("zml,blhe->zbhme", dft_matrix(x.shape[1], modes, x.dtype), x)
 
 
 def _signal(spectrum: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
-    """`[2, M, B, H, E]` -> `[B, L, H, E]`."""
-    return jnp.einsum("zml,zmbhe->blhe", inverse_dft_matrix(length, modes, spectrum.dtype), spectrum)
+    """`[2, B, H, M, E]` -> `[B, L, H, E]`."""
+    return jnp.einsum("zml,zbhme->blhe", inverse_dft_matrix(length, modes, spectrum.dtype), spectrum)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from chronax.layers import BatchNorm, Constant, Dropout, Linear, activations
-from chronax.layers.attention import attention_weights
+from chronax.layers.attention import attention_weights, dot_scores, softmax, weighted_values
 
 
 class ResidualAttention(nnx.Module):
@@ -21,11 +21,11 @@ class ResidualAttention(nnx.Module):
         self.attn_dropout = Dropout(dropout, rngs=rngs)
 
     def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, previous: jax.Array | None) -> tuple[jax.Array, ...]:
-        scores = jnp.einsum("blhe,bshe->bhls", q, k) * self.scale[...]
+        scores = dot_scores(q, k) * self.scale[...]
         if previous is not None:
             scores += previous
-        weights = self.attn_dropout(jax.nn.softmax(scores))
-        return jnp.einsum("bhls,bshe->blhe", weights, v), weights, scores
+        weights = self.attn_dropout(softmax(scores))
+        return weighted_values(weights, v), weights, scores
 
 
 class PlainAttention(nnx.Module):
@@ -40,7 +40,7 @@ class PlainAttention(nnx.Module):
     def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, previous: None) -> tuple[jax.Array, ...]:
         weights = attention_weights(q, k, causal=False)
         weights = self.weight_dropout(weights, deterministic=False if self.drops_in_eval else None)
-        return (jnp.einsum("bhls,bshe->blhe", weights, v),)
+        return (weighted_values(weights, v),)
 
 
 class SelfAttention(nnx.Module):

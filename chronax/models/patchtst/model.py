@@ -33,7 +33,7 @@ def patch_steps(length: int, patch_len: int, stride: int) -> np.ndarray:
 
 
 class PatchEncoder(nnx.Module):
-    """encoder(dropout(a linear map of each patch + its position's vector)): `[B, N, P, patch_len]` -> `[B, N, P, D]`."""
+    """encoder(dropout(each patch's linear map + its position's vector)): `[B, N, P, patch_len]` -> `[B, N, P, D]`."""
 
     def __init__(self, embedding: Linear, positions: nnx.Variable, dropout: Dropout, encoder: Encoder) -> None:
         self.W_P = embedding
