@@ -3,6 +3,7 @@
 A cell is called as NNX's are, `cell(carry, x) -> (carry, h)`, so it also runs inside `nnx.RNN`.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -13,6 +14,8 @@ from flax.nnx.nn.recurrent import RNNCellBase
 from chronax.layers.activations import relu
 from chronax.layers.initializers import fan_in_uniform
 from chronax.layers.options import at_least, choose
+
+Step = Callable[[Any, jax.Array], tuple[Any, jax.Array]]
 
 
 class Cell(RNNCellBase):
@@ -40,15 +43,17 @@ class Cell(RNNCellBase):
         self.weight_hr = weight(proj_size, hidden_size, wanted=bool(proj_size))
 
     def __call__(self, carry: Any, inputs: jax.Array) -> tuple[Any, jax.Array]:
-        return self.step(carry, self.project(inputs))
+        return self.stepper()(carry, inputs)
 
-    def project(self, x: jax.Array) -> jax.Array:
-        """The inputs' share of the gates, `[..., input_size] -> [..., gates · hidden_size]`. It needs no state."""
-        return _affine(x, self.weight_ih, self.bias_ih)
-
-    def step(self, carry: Any, projected: jax.Array) -> tuple[Any, jax.Array]:
-        """One step, from what `project` gave."""
+    def stepper(self) -> Step:
+        """The cell as a function for `jax.lax.scan`, with the work on its weights done once, outside the loop."""
         raise NotImplementedError
+
+    def _joined(self) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        """x, h -> W x + b + U h + b', as one product."""
+        kernel = jnp.concatenate([self.weight_ih[...], self.weight_hh[...]], axis=1).T
+        bias = 0 if self.bias_ih is None else self.bias_ih[...] + self.bias_hh[...]
+        return lambda x, h: jnp.concatenate([x, h], axis=-1) @ kernel + bias
 
     def initialize_carry(self, input_shape: tuple[int, ...], rngs: Any = None, carry_init: Any = None) -> Any:
         """The first carry for inputs of `input_shape`: zeros, unless `carry_init` draws it from `rngs`."""
@@ -74,9 +79,14 @@ class RNNCell(Cell):
         super().__init__(input_size, hidden_size, bias=bias, rngs=rngs)
         self.nonlinearity = choose("nonlinearity", nonlinearity, {"tanh": _tanh, "relu": relu})
 
-    def step(self, carry: jax.Array, projected: jax.Array) -> tuple[jax.Array, jax.Array]:
-        h = self.nonlinearity(projected + _affine(carry, self.weight_hh, self.bias_hh))
-        return h, h
+    def stepper(self) -> Step:
+        affine = self._joined()
+
+        def step(carry: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            h = self.nonlinearity(affine(x, carry))
+            return h, h
+
+        return step
 
 
 class GRUCell(Cell):
@@ -87,12 +97,17 @@ class GRUCell(Cell):
 
     gates = 3
 
-    def step(self, carry: jax.Array, projected: jax.Array) -> tuple[jax.Array, jax.Array]:
-        xr, xz, xn = jnp.split(projected, 3, axis=-1)
-        hr, hz, hn = jnp.split(_affine(carry, self.weight_hh, self.bias_hh), 3, axis=-1)
-        new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
-        h = new + jax.nn.sigmoid(xz + hz) * (carry - new)
-        return h, h
+    def stepper(self) -> Step:
+        from_input, from_hidden = _affine(self.weight_ih, self.bias_ih), _affine(self.weight_hh, self.bias_hh)
+
+        def step(carry: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            xr, xz, xn = jnp.split(from_input(x), 3, axis=-1)
+            hr, hz, hn = jnp.split(from_hidden(carry), 3, axis=-1)
+            new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
+            h = new + jax.nn.sigmoid(xz + hz) * (carry - new)
+            return h, h
+
+        return step
 
 
 class LSTMCell(Cell):
@@ -103,14 +118,18 @@ class LSTMCell(Cell):
 
     gates = 4
 
-    def step(self, carry: tuple[jax.Array, jax.Array], projected: jax.Array) -> tuple[Any, jax.Array]:
-        h, c = carry
-        i, f, g, o = jnp.split(projected + _affine(h, self.weight_hh, self.bias_hh), 4, axis=-1)
-        c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-        h = jax.nn.sigmoid(o) * jnp.tanh(c)
-        if self.weight_hr is not None:
-            h = _affine(h, self.weight_hr, None)
-        return (h, c), h
+    def stepper(self) -> Step:
+        affine = self._joined()
+        project = (lambda h: h) if self.weight_hr is None else _affine(self.weight_hr, None)
+
+        def step(carry: tuple[jax.Array, jax.Array], x: jax.Array) -> tuple[Any, jax.Array]:
+            h, c = carry
+            i, f, g, o = jnp.split(affine(x, h), 4, axis=-1)
+            c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+            h = project(jax.nn.sigmoid(o) * jnp.tanh(c))
+            return (h, c), h
+
+        return step
 
     def initialize_carry(
         self, input_shape: tuple[int, ...], rngs: Any = None, carry_init: Any = None
@@ -119,9 +138,9 @@ class LSTMCell(Cell):
         return h, self._start((*h.shape[:-1], self.hidden_size), rngs, carry_init)
 
 
-def _affine(x: jax.Array, weight: nnx.Param, bias: nnx.Param | None) -> jax.Array:
-    y = jnp.inner(x, weight[...])
-    return y if bias is None else y + bias[...]
+def _affine(weight: nnx.Param, bias: nnx.Param | None) -> Callable[[jax.Array], jax.Array]:
+    kernel, offset = weight[...].T, 0 if bias is None else bias[...]
+    return lambda x: x @ kernel + offset
 
 
 def _tanh(x: jax.Array) -> jax.Array:

@@ -91,8 +91,10 @@ class LSTM(Recurrent):
 
 
 def _run(cell: Cell, carry: Any, x: jax.Array, reverse: bool) -> tuple[Any, jax.Array]:
-    """One pass over `x: [T, ..., C]`. The inputs of all steps are projected in one product, outside the loop."""
-    projected = cell.project(x)
-    dtype = jnp.result_type(projected, *jax.tree.leaves(carry))
+    """One pass over `x: [T, ..., C]`.
+
+    The gates of all steps together do not fit a CPU's cache. So each step computes its own, and again for gradients.
+    """
+    dtype = jnp.result_type(x, cell.weight_hh.dtype, *jax.tree.leaves(carry))
     carry = jax.tree.map(lambda part: jnp.asarray(part, dtype), carry)
-    return jax.lax.scan(lambda carry, gates: cell.step(carry, gates), carry, projected, reverse=reverse)
+    return jax.lax.scan(jax.checkpoint(cell.stepper(), prevent_cse=False), carry, x, reverse=reverse)

@@ -102,7 +102,7 @@ class Stack(Formula):
 
     def backward(self, value: np.ndarray, where: np.ndarray | None, like: Arrays | None) -> Iterator[Piece]:
         for index, part in enumerate(self.parts):
-            yield from part.backward(value[index, ...], None if where is None else np.asarray(where[index]), like)
+            yield from part.backward(value[index, ...], None if where is None else where[index, ...], like)
 
     def pull_back(self, gradient: np.ndarray, source: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         for index, part in enumerate(self.parts):
@@ -120,7 +120,8 @@ class Parts(Formula):
         return np.stack([value.real, value.imag], axis=-1)
 
     def backward(self, value: np.ndarray, where: np.ndarray | None, like: Arrays | None) -> Iterator[Piece]:
-        return self.inner.backward(value[..., 0] + 1j * value[..., 1], None if where is None else where.all(-1), like)
+        both = None if where is None else np.asarray(where.all(-1))
+        return self.inner.backward(value[..., 0] + 1j * value[..., 1], both, like)
 
     def pull_back(self, gradient: np.ndarray, source: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         return self.inner.pull_back(gradient[..., 0] + 1j * gradient[..., 1], source)

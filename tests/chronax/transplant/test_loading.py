@@ -89,3 +89,14 @@ def test_part_of_a_packed_tensor_does_not_determine_it(abstract):
     plan = chronax.transplant.plan(source, abstract(lambda r: nnx.MultiHeadAttention(2, 4, rngs=r)))
     values = {path: value for path, value in plan.forward(source).items() if path != ("key", "kernel")}
     assert source.keys() - plan.backward(values).keys() == {"in_proj_weight"}
+
+
+def test_a_complex_tensor_as_its_two_parts(box, tbox):
+    reference, target = tbox(w=nn.Parameter(torch.randn(3, dtype=torch.cfloat))), box(w=nnx.Param(jnp.zeros((3, 2))))
+    source, cotangent = describe(reference)[0], torch.randn(3, 2)
+    load(source, target)
+    np.testing.assert_array_equal(target.w[...], torch.view_as_real(reference.w).detach())
+    np.testing.assert_array_equal(export(target, source)["w"], source["w"], strict=True)
+    torch.view_as_real(reference.w).backward(cotangent)
+    pulled = chronax.transplant.plan(source, target).pull_back({("w",): cotangent.numpy()}, source)
+    np.testing.assert_array_equal(pulled["w"], reference.w.grad, strict=True)
