@@ -4,4 +4,4 @@ from flax import nnx
 
 
 class Constant(nnx.Variable):
-    """What torch keeps as a buffer or a frozen parameter: a transplant fills it, and gradients and optimisers do not."""
+    """What torch keeps as a buffer or a frozen parameter: a transplant fills it, and training leaves it."""
