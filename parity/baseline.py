@@ -1,0 +1,110 @@
+"""The reference's answer to one case, and how sure it is of that answer."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from parity import ties
+from parity.nests import input_arrays
+from parity.runs import Case, Kind, Precision, Run, Script, Slot
+from parity.tolerance import Difference, Tolerance, distance, scale_of
+from parity.torch_side.operations import Jitter
+from parity.torch_side.randomness import new_variate
+from parity.torch_side.runner import TorchSide
+
+# Opposite pairs: a kink that one run moves away from, the other moves across.
+_JITTERS = [sign * seed for seed in range(1, 7) for sign in (1, -1)]
+# How far beyond the farthest jittered run a port may be, where the reference is smooth and where it jumps.
+_SMOOTH_REACH, _JUMP_REACH = 2, 8
+
+
+class Baseline:
+    """`exact` is the reference's float64 run and `rough` its float32 one. A recording has no `side` to ask again."""
+
+    def __init__(self, case: Case, exact: Run, rough: Run, side: TorchSide | None = None) -> None:
+        self.case, self.exact, self.rough, self.side = case, exact, rough, side
+        self.tolerance = Tolerance(exact.tensors, rough.tensors)
+
+    @classmethod
+    def measure(cls, side: TorchSide, case: Case, script: Script | None = None) -> "Baseline":
+        exact = side.run(case, Precision.FLOAT64, script or Script())
+        return cls(case, exact, side.run(case, Precision.FLOAT32, exact.script()), side)
+
+    def script(self, offers: Sequence[np.ndarray], precision: Precision) -> Script:
+        """Repeats the draws, and takes the port's selections where they are within rounding of the reference's."""
+        margins = ties.margins(self.exact, self.rough, precision)
+        return dataclasses.replace(self.exact.script(), offers=offers, margins=margins)
+
+    def yielding(self, offers: Sequence[np.ndarray], precision: Precision) -> "Baseline":
+        """The baseline in which ties are broken as the port broke them."""
+        script = self.script(offers, precision)
+        if not (self.side and ties.disputed(self.exact.choices, offers, script.margins)):
+            return self
+        return Baseline.measure(self.side, self.case, script)
+
+    def depends_on(self, number: int) -> bool:
+        """Whether the results can change with the reference's draw of this number."""
+        draw, script = self.exact.draws[number], dataclasses.replace(self.exact.script(), margins=())
+        if not self.side or draw.variate is None:
+            return True
+        generator = np.random.default_rng(0)
+        others = [new_variate(draw, generator) for _ in range(3)]
+        if draw.rate is not None:
+            others = [np.zeros_like(draw.variate), np.ones_like(draw.variate)]
+        for other in others:
+            variates = [other if n == number else variate for n, variate in enumerate(script.variates)]
+            run = self.side.run(self.case, Precision.FLOAT64, dataclasses.replace(script, variates=variates))
+            if any(self._moved(slot, run) for slot in self.exact.tensors if slot.kind is not Kind.LAYER):
+                return True
+        return False
+
+    def feels_rounding_of(self, key: str, value: np.ndarray) -> bool:
+        """Whether the outputs move when the constant `key` does, by its float32 rounding."""
+        assert self.side
+        moved = Jitter(1, Precision.FLOAT32).nudge(Precision.FLOAT64.cast(value))
+        case = dataclasses.replace(self.case, weights={**self.case.weights, key: moved}, gradients=False)
+        run = self.side.run(case, Precision.FLOAT64, self.exact.script())
+        return any(self._moved(slot, run) for slot in self.exact.of(Kind.OUTPUT))
+
+    def _moved(self, slot: Slot, run: Run) -> bool:
+        return distance(self.exact.tensors[slot], run.tensors[slot]) > self.tolerance.allowance(slot, Precision.FLOAT64)
+
+    def reconsider(
+        self, mismatches: Sequence[Difference], offers: Sequence[np.ndarray], precision: Precision
+    ) -> dict[Slot, Difference | None]:
+        """Measures the reference's own rounding properly, for tensors that one float32 run did not account for.
+
+        One run can be lucky on a tiny tensor, and does not show a tie or a kink next to the case. Jittered runs do.
+        Each tensor comes back with the allowance so measured, or as `None` if the reference jumps there by as much as
+        the port differs, so that nothing can be judged.
+        """
+        spreads = {mismatch.slot: 0.0 for mismatch in mismatches if not mismatch.misshapen}
+        singular: set[bool] = set()  # whether values, or gradients, turn finite or not with the jitter
+        script = self.script(offers, precision)
+        for jitter in _JITTERS if self.side and spreads else ():
+            assert self.side
+            try:
+                run = self.side.run(self.case, precision, dataclasses.replace(script, jitter=jitter))
+            except Exception:  # the reference refuses these inputs, so they say nothing about its rounding
+                continue
+            for slot in spreads.keys() & run.tensors.keys():
+                expected, jittered = self.exact.tensors[slot], run.tensors[slot]
+                if math.isfinite(gap := distance(expected, jittered)):
+                    spreads[slot] = max(spreads[slot], gap)
+                elif not np.isfinite(expected).all() and np.isfinite(jittered).sum() > np.isfinite(expected).sum():
+                    singular.add(slot.kind.is_gradient)
+            if all(m.error <= _SMOOTH_REACH * spreads.get(m.slot, 0) for m in mismatches):
+                break
+        return {m.slot: self._revise(m, spreads.get(m.slot, 0), singular, precision) for m in mismatches}
+
+    def _revise(self, found: Difference, spread: float, singular: set[bool], precision: Precision) -> Difference | None:
+        is_gradient = found.slot.kind.is_gradient
+        if not math.isfinite(found.error):
+            return None if is_gradient in singular and not found.misshapen else found
+        inputs = [x for name, x in input_arrays(self.case.inputs).items() if name not in self.case.discrete]
+        around = self.tolerance.largest_gradient if is_gradient else max(map(scale_of, inputs), default=0)
+        if spread <= math.sqrt(precision.epsilon) * (max(found.scale, around) or 1):
+            return dataclasses.replace(found, allowance=max(found.allowance, _SMOOTH_REACH * spread))
+        return None if found.error <= _JUMP_REACH * spread else found

@@ -1,0 +1,32 @@
+"""The `parity` command: one module a subcommand, each importing what it needs only when it runs."""
+
+import typer
+
+from parity.cli.check import check
+from parity.cli.replay import replay
+from parity.installation import check_installation
+from parity.report import Status
+
+app = typer.Typer(
+    help="Proves that a Flax NNX port computes what its torch original computes.\n\n"
+    "Exit status: 0 parity, 1 mismatch, 2 could not check.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(context_settings={"ignore_unknown_options": True})(check)
+app.command()(replay)
+
+
+def main() -> None:
+    try:
+        check_installation()
+        app()
+    except Exception as error:
+        if not isinstance(error, ImportError | OSError | ValueError):
+            import traceback
+
+            traceback.print_exc()
+        typer.echo(f"Error: {error}", err=True)
+        raise SystemExit(Status.UNCHECKED) from None

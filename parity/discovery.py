@@ -1,0 +1,27 @@
+"""Finds the declarations in a test module."""
+
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from parity.declarations import Declaration
+
+_DEEPEST = 8
+
+
+def declarations_in(name: str, value: Any, module: str, depth: int = 0) -> Iterator[tuple[str, Declaration]]:
+    """`value` if it is one, and those in it if it is a container, or a class or an object that `module` defines."""
+    if isinstance(value, Declaration):
+        yield name, value
+        return
+    owner = value if isinstance(value, type) else type(value)
+    if isinstance(value, dict | types.MappingProxyType):
+        inner: Mapping[Any, Any] = value
+    elif isinstance(value, list | tuple | set | frozenset):
+        inner = dict(enumerate(value))
+    elif isinstance(value, types.SimpleNamespace) or owner.__module__ == module:
+        inner = getattr(value, "__dict__", {})
+    else:
+        return
+    for key, item in list(inner.items()) if depth < _DEEPEST and not name.startswith("__") else ():
+        yield from declarations_in(f"{name}[{key}]", item, module, depth + 1)

@@ -1,0 +1,139 @@
+"""Puts one port through its cases."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from parity.baseline import Baseline
+from parity.constants import is_rounded, make_exact
+from parity.errors import summarize
+from parity.judge import Judge, Verdict
+from parity.linking import Link, describe, link
+from parity.location import locate
+from parity.probes import TYING, draw_inputs
+from parity.report import Fault
+from parity.reporting.text import place
+from parity.runs import Case, Inputs, Kind, Precision
+from parity.settings import Settings
+from parity.tally import Tally
+from parity.torch_side.runner import TorchSide
+from parity.weights import draw_weights
+
+# A layer that is off by this share of its scale, with no effect on any result, computes something else by design.
+_ANOTHER_VALUE = 1e-3
+
+
+class Examination:
+    """Judges baselines against a linked port, and adds the outcome to `tally`.
+
+    A `strict` one holds every paired layer to the reference, and never settles for float32.
+    """
+
+    def __init__(self, linked: Link, tally: Tally, *, strict: bool) -> None:
+        assert linked.port
+        self.link, self.tally, self._strict = linked, tally, strict
+        self.judge = Judge(linked.port, linked.held)
+
+    def examine(self, baseline: Baseline, precisions: Sequence[Precision] = tuple(Precision)) -> None:
+        """Once a fault is known, further cases are only searched for other faults."""
+        report, verdicts = self.tally.report, []
+        for precision in precisions:
+            final = not report.faults
+            if not final and (self._strict or baseline.case.probe in TYING):
+                break
+            verdict = self.verdict(baseline, precision, final=final)
+            verdicts.append(verdict)
+            if verdict.failed:
+                self.add_faults(locate(self.judge, verdict, final=final))
+        if verdicts:
+            self.tally.add(verdicts, self.link.paths, self.judge.apart)
+
+    def add_faults(self, faults: Sequence[Fault]) -> None:
+        report = self.tally.report
+        known = {fault.path for fault in report.faults}
+        report.faults += [fault for fault in faults if fault.path not in known]
+        self.tally.note(self.link.hints if report.faults else ())
+
+    def verdict(self, baseline: Baseline, precision: Precision, *, final: bool = True) -> Verdict:
+        verdict = self.judge.judge(baseline, precision, final=final)
+        if verdict.failed and precision is Precision.FLOAT64:
+            verdict = self._allowing_float32(verdict, final)
+        if not (self._strict or verdict.results_differ or verdict.faults):
+            self.judge.apart |= {d.slot.name for d in verdict.mismatches if d.error > _ANOTHER_VALUE * d.scale}
+            verdict.differences = [
+                d for d in verdict.differences if d.slot.kind is not Kind.LAYER or d.slot.name not in self.judge.apart
+            ]
+        if verdict.survey.untraceable:
+            verdict.notes.append(f"The port cannot be traced, so it ran without jit: {verdict.survey.untraceable}")
+        if baseline.side and baseline.side.casts:
+            places = ", ".join(map(place, sorted(baseline.side.casts)))
+            verdict.notes.append(f"The reference asks for float32 in {places}. Its float64 runs got float64 there.")
+        return verdict
+
+    def _allowing_float32(self, verdict: Verdict, final: bool) -> Verdict:
+        """A side that rounds to float32 by itself cannot agree to float64 rounding."""
+        if verdict.raised:
+            relaxed = self.judge.judge(verdict.baseline, Precision.FLOAT32, final=final)
+            leaks = [] if relaxed.raised else [f"in float64, {verdict.faults[-1].message}"]
+        else:
+            leaks = self._leaks(verdict) if verdict.mismatches else []
+        if not leaks:
+            return verdict
+        if self._strict:
+            verdict.notes.append(
+                f"This may be float32 rounding, which `allow_float32=True` accepts: {'; '.join(leaks)}."
+            )
+            return verdict
+        if not verdict.raised:
+            relaxed = self.judge.judge(verdict.baseline, Precision.FLOAT64, Precision.FLOAT32, final=final)
+        relaxed.notes.append(f"Judged in float32 only, which can miss a small fault: {'; '.join(leaks)}.")
+        return relaxed
+
+    def _leaks(self, verdict: Verdict) -> list[str]:
+        leaks = [f"the port casts to float32 or less in {where}" for where in verdict.survey.casts]
+        leaks += [f"the port's constant {name} was rounded to float32" for name in self.link.rounded]
+        if side := verdict.baseline.side:
+            leaks += [
+                f"the reference's constant {key} was rounded to float32 (`constants=` takes its formula)"
+                for key, value in (side.state.weights | side.state.unstored).items()
+                if side.state.aliases.get(key, key) not in self.link.held
+                and is_rounded(value)
+                and verdict.baseline.feels_rounding_of(key, value)
+            ]
+        return leaks
+
+
+class Reference:
+    """A live torch module, which it owns, ready to answer cases."""
+
+    def __init__(self, module: nn.Module, settings: Settings) -> None:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"The reference must be a torch.nn.Module, got {type(module).__name__}.")
+        self.side, self._settings = TorchSide(module, settings.call_reference), settings
+        self._exact, self._faults = make_exact(self.side.state, settings.constants)
+
+    def link(self, port: Any, settings: Settings | None = None, *, optimise: bool = False) -> Link:
+        linked = link(describe(self.side, self._exact), port, settings or self._settings, optimise=optimise)
+        self.side.paths = linked.paths
+        return dataclasses.replace(linked, faults=self._faults + linked.faults)
+
+    def case(self, spec: Inputs, probe: str, mode: str, seed: int, *, gradients: bool = True) -> Case:
+        weights = self.side.state.weights
+        if self._settings.weights == "drawn":
+            weights = draw_weights(self.side.module, self.side.state, weights, seed)
+        inputs, discrete = draw_inputs(spec, probe, seed)
+        return Case(weights, inputs, probe, mode == "train", gradients, seed, discrete)
+
+    def answer(self, case: Case) -> Baseline | str:
+        """The baseline, or what the reference raised."""
+        try:
+            return Baseline.measure(self.side, case)
+        except Exception as error:
+            return f"the reference raises {summarize(error)}"
+
+    def uncalled(self, called: Any) -> list[str]:
+        """The leaf modules that are not in `called`."""
+        leaves = (path for path, part in self.side.module.named_modules() if path and not any(part.children()))
+        return [path for path in leaves if path not in called]

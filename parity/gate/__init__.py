@@ -1,0 +1,1 @@
+"""Runs the declarations of a suite."""

@@ -1,0 +1,78 @@
+"""A `Port` at one config."""
+
+import functools
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+
+from parity.baseline import Baseline
+from parity.declarations import Config, Deviation, Port, Raises
+from parity.examination import Examination, Reference
+from parity.inputs import Floats, floats
+from parity.isolation import isolated
+from parity.probes import EXAMPLE, PROBES
+from parity.runs import Case, Inputs, Precision
+from parity.tally import Tally
+
+
+def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
+    """`inputs` gives a list of arguments or just one. A tuple of sizes stands for `floats` of that shape."""
+
+    def is_shape(value: Any) -> bool:
+        return type(value) is tuple and bool(value) and all(type(size) is int for size in value)
+
+    given = jax.tree.map(lambda x: floats(*x) if is_shape(x) else x, declaration.inputs(config), is_leaf=is_shape)
+    return Inputs(tuple(given) if isinstance(given, list | tuple) else (given,), {})
+
+
+def patched_reference(port: Port, config: Config, deviations: Sequence[Deviation], seed: int) -> Reference:
+    with isolated(seed):
+        module = port.reference(config)
+        for deviation in deviations:
+            deviation.patch(module, config)
+    return Reference(module, port)
+
+
+class Subject:
+    """Both sides, built for `config`, with every deviation patched. `optimise` compiles the port as users do."""
+
+    def __init__(self, port: Port, config: Config, seed: int, *, optimise: bool = False) -> None:
+        self.port, self.config, self.seed = port, config, seed
+        self.spec = input_spec(port, config)
+        self.reference = patched_reference(port, config, port.deviations, seed)
+        self.link = self.reference.link(functools.partial(port.port, config), optimise=optimise)
+        self.probes = list(PROBES) if any(isinstance(x, Floats) for x in jax.tree.leaves(self.spec)) else [EXAMPLE]
+
+    def case(self, probe: str, mode: str, *, gradients: bool = True) -> Case:
+        """The same case whichever others run, so that a failure can be repeated alone."""
+        seed = zlib.crc32(f"{self.seed} {probe} {mode} {self.config!r}".encode())
+        return self.reference.case(self.spec, probe, mode, seed, gradients=gradients)
+
+    def cases(self, probes: Sequence[str]) -> Iterator[Case]:
+        wanted = [probe for probe in self.probes if probe in probes] or self.probes
+        return (self.case(probe, mode) for probe in wanted for mode in self.port.modes)
+
+    def examination(self, tally: Tally) -> Examination:
+        return Examination(self.link, tally, strict=not self.port.allow_float32)
+
+    def examine(self, tally: Tally, cases: Iterator[Case], precisions: Sequence[Precision] = tuple(Precision)) -> None:
+        """Judges `cases` until one fails."""
+        report = tally.report
+        report.faults += self.link.faults
+        if report.faults:
+            tally.note(self.link.hints)
+            return
+        examination = self.examination(tally)
+        for case in cases:
+            baseline = self.reference.answer(case)
+            if isinstance(baseline, Baseline):
+                examination.examine(baseline, precisions)
+            elif case.probe == self.probes[0] and case.mode == self.port.modes[0]:
+                report.unchecked.append(f"For the config {self.config!r}, {baseline}")
+                return
+            else:
+                tally.refuse(case, baseline, counts=True)
+            if report.faults:
+                return

@@ -1,0 +1,1 @@
+"""Runs an NNX module: traced once for each shape, with its draws scripted and its layers tapped."""

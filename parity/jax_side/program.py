@@ -1,0 +1,176 @@
+"""A traced port as one straight list of steps, in which its taps, draws and selections can be reached.
+
+Working on the jaxpr sees every spelling of a `jax.random` call, and leaves the port's own jit caches as they were.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+from parity.jax_side.randomness import sampler_of
+from parity.jax_side.taps import Tap, read_label, scope_of
+
+_CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"})
+# A longer loop is unrolled only for its draws: its taps are not worth the compile time.
+_LONGEST_LOOP = 16
+
+
+class Step(NamedTuple):
+    """An equation, with its variables numbered throughout the program."""
+
+    equation: Any
+    inputs: list[int]
+    outputs: list[int]
+    scope: str
+
+    @property
+    def label(self) -> str | None:
+        return _label(self.equation)
+
+
+class Program:
+    """`closed` with its calls inlined and its loops unrolled, wherever they hold something to reach."""
+
+    def __init__(self, closed: Any) -> None:
+        self.steps: list[Step] = []
+        self._constants: dict[int, Any] = {}
+        self._size = 0
+        self._contents: dict[int, tuple[Any, frozenset[str]]] = {}
+        self.inputs = [self._new() for _ in closed.jaxpr.invars]
+        self.outputs = self._inline(closed, self.inputs, "")
+        needed = self._needed_for(self.outputs)
+        self.draws = [step for step in needed if sampler_of(step.equation)]
+        # Draws inside a `while_loop`, a `cond` or a custom derivative, or from a sampler that cannot be rebuilt.
+        self.hidden_draws = [s for s in needed if "draw" in self._holds(s.equation) and not sampler_of(s.equation)]
+
+    def evaluate(self, args: Sequence[Any], variates: Sequence[Any], tap: Tap) -> tuple[list[Any], list[Any]]:
+        """The outputs and the selections. `variates` has an entry for each of `draws`; `None` lets it draw."""
+        given = {step.outputs[0]: variate for step, variate in zip(self.draws, variates, strict=True)}
+        values = self._constants | dict(zip(self.inputs, args, strict=True))
+        selections = []
+        for step in self.steps:
+            operands = [values[number] for number in step.inputs]
+            if label := step.label:
+                results = [tap(operands[0], label)]
+            elif (sampler := sampler_of(step.equation)) and given.get(step.outputs[0]) is not None:
+                results = [_rebuild(sampler.rebuild, given[step.outputs[0]], operands[1:], step.equation)]
+            else:
+                results = _bind(step.equation, operands)
+                if (axis := _selection_axis(step.equation)) is not None:
+                    selections.append(jnp.moveaxis(results[-1], axis, -1))
+            values.update(zip(step.outputs, results, strict=True))
+        return [values[number] for number in self.outputs], selections
+
+    def values_of(self, numbers: Sequence[int], args: Sequence[Any]) -> list[Any]:
+        """The values of some variables, computing only what they depend on."""
+        values = self._constants | dict(zip(self.inputs, args, strict=False))
+        for step in self._needed_for(numbers):
+            values.update(zip(step.outputs, _bind(step.equation, [values[n] for n in step.inputs]), strict=True))
+        return [values[number] for number in numbers]
+
+    def _needed_for(self, numbers: Iterable[int]) -> list[Step]:
+        wanted, steps = set(numbers), []
+        for step in reversed(self.steps):
+            if wanted.intersection(step.outputs):
+                steps.append(step)
+                wanted.update(step.inputs)
+        return steps[::-1]
+
+    def _new(self) -> int:
+        self._size += 1
+        return self._size
+
+    def _constant(self, value: Any) -> int:
+        number = self._new()
+        self._constants[number] = value
+        return number
+
+    def _inline(self, body: Any, inputs: Sequence[int], outer: str) -> list[int]:
+        jaxpr = getattr(body, "jaxpr", body)
+        numbers = dict(zip(jaxpr.constvars, map(self._constant, getattr(body, "consts", ())), strict=True))
+        numbers.update(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(atom: Any) -> int:
+            return self._constant(atom.val) if isinstance(atom, core.Literal) else numbers[atom]
+
+        for equation in jaxpr.eqns:
+            operands, scope = [read(atom) for atom in equation.invars], scope_of(equation, outer)
+            numbers.update(zip(equation.outvars, self._add(equation, operands, scope), strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _add(self, equation: Any, operands: list[int], scope: str) -> list[int]:
+        name, params, held = equation.primitive.name, equation.params, self._holds(equation)
+        if held and not sampler_of(equation):
+            if name in _CALLS:
+                return self._inline(params.get("jaxpr", params.get("call_jaxpr")), operands, scope)
+            if name == "scan" and params["length"] and ("draw" in held or params["length"] <= _LONGEST_LOOP):
+                return self._inline(_unroll(equation), operands, scope)
+            if name == "cond" and self._is_constant(operands[0]):
+                (branch,) = self.values_of(operands[:1], ())
+                return self._inline(params["branches"][int(branch)], operands[1:], scope)
+        self.steps.append(Step(equation, operands, [self._new() for _ in equation.outvars], scope))
+        return self.steps[-1].outputs
+
+    def _is_constant(self, number: int) -> bool:
+        used = {number}.union(*(step.inputs for step in self._needed_for([number])))
+        return used.isdisjoint(self.inputs)
+
+    def _holds(self, equation: Any) -> frozenset[str]:
+        """Which of "tap", "draw" and "selection" `equation` is or contains."""
+        if _label(equation):
+            return frozenset({"tap"})
+        if equation.primitive.name == "random_bits":
+            return frozenset({"draw"})
+        if _selection_axis(equation) is not None:
+            return frozenset({"selection"})
+        bodies = list(core.jaxprs_in_params(equation.params))
+        for body in bodies:
+            if id(body) not in self._contents:
+                self._contents[id(body)] = body, frozenset().union(*map(self._holds, body.eqns))
+        return frozenset().union(*(self._contents[id(body)][1] for body in bodies))
+
+
+def _label(equation: Any) -> str | None:
+    label = equation.params.get("name") if equation.primitive.name == "name" else None
+    return label if read_label(label) else None
+
+
+def _selection_axis(equation: Any) -> int | None:
+    params: Mapping[str, Any] = equation.params
+    if equation.primitive.name == "top_k":
+        return params.get("axis", -1)
+    is_argsort = equation.primitive.name == "sort" and len(equation.outvars) > 1
+    return params["dimension"] if is_argsort and jnp.issubdtype(equation.outvars[-1].aval.dtype, jnp.integer) else None
+
+
+def _bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(result) if primitive.multiple_results else [result]
+
+
+def _rebuild(rebuild: Callable[..., Any], variate: Any, parameters: Sequence[Any], equation: Any) -> Any:
+    return rebuild(variate, *parameters).astype(equation.outvars[0].aval.dtype)
+
+
+def _unroll(scan: Any) -> Any:
+    """A jaxpr that computes `scan` with no loop."""
+    body, length = scan.params["jaxpr"], scan.params["length"]
+    sliced = sum(outer.aval.ndim > inner.ndim for outer, inner in zip(scan.invars, body.in_avals, strict=True))
+    carried = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(scan.outvars, body.out_avals, strict=True))
+    fixed = len(scan.invars) - carried - sliced
+
+    def loop(*operands: Any) -> list[Any]:
+        carry, results = operands[fixed : fixed + carried], {}
+        for index in reversed(range(length)) if scan.params["reverse"] else range(length):
+            rows = [jax.lax.index_in_dim(x, index, keepdims=False) for x in operands[fixed + carried :]]
+            result = core.jaxpr_as_fun(body)(*operands[:fixed], *carry, *rows)
+            carry, results[index] = result[:carried], result[carried:]
+        return [*carry, *map(jnp.stack, zip(*(results[index] for index in range(length)), strict=True))]
+
+    avals = [variable.aval for variable in scan.invars]
+    return jax.make_jaxpr(loop)(*(jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals))

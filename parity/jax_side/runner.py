@@ -1,0 +1,125 @@
+"""One call of an NNX module, as a `Run`."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from chronax.transplant import Plan
+from parity.errors import summarize
+from parity.jax_side.calling import Caller
+from parity.jax_side.execution import Executable, Results
+from parity.jax_side.tracing import Trace
+from parity.jax_side.variables import Path, Variables
+from parity.nests import input_arrays, to_numpy
+from parity.runs import COTANGENT_OF, Case, Kind, Precision, Run, Script, Slot, is_inexact
+from parity.sides import PortError, Survey
+
+# Above this many numbers in weights and inputs, XLA's optimiser pays for itself.
+_SMALL = 100_000
+
+
+class JaxSide:
+    """Runs a copy of `module` with the weights of each case, moved by `plan`. `optimise` compiles as users do."""
+
+    def __init__(
+        self,
+        module: nnx.Module,
+        plan: Plan,
+        modules: Mapping[Path, str],
+        caller: Caller,
+        *,
+        optimise: bool = False,
+    ) -> None:
+        self.plan = plan
+        self.variables = Variables(module, modules)
+        self._module, self._caller, self._optimise = module, caller, optimise
+        self._paths = list(self.variables.values)
+        self._traces: dict[Any, Trace] = {}
+        self._executables: dict[Any, Executable] = {}
+
+    def survey(self, case: Case, precision: Precision) -> Survey:
+        with _settings(precision):
+            return self._trace(case, precision).survey
+
+    def run(self, case: Case, precision: Precision, script: Script, *, inner: bool = False) -> Run:
+        """With `inner`, the run also holds each layer's inputs, and the gradients at layers' inputs and outputs."""
+        with _settings(precision):
+            trace, args = self._trace(case, precision), self._arguments(case, precision)
+            gradients = self._differentiable(case) if script.cotangents else {}
+            key = (trace, inner, *gradients)
+            if key not in self._executables:
+                quick = not self._optimise and sum(np.size(arg) for arg in args) < _SMALL
+                self._executables[key] = Executable(trace, list(gradients), inner, quick)
+            executable = self._executables[key]
+            variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
+            results = executable(args, variates, [precision.cast(cotangent) for cotangent in script.cotangents])
+        return self._name(results, trace, executable.slots, gradients, case)
+
+    def _trace(self, case: Case, precision: Precision) -> Trace:
+        structure = self.variables.structure(case.train, precision)
+        has_modes = structure != self.variables.structure(not case.train, precision)
+        has_modes = has_modes or self._caller.takes_mode(self._module, case.inputs)
+        leaves, tree = jax.tree.flatten(case.inputs)
+        shapes = [(x.shape, x.dtype.kind) if isinstance(x, np.ndarray) else repr(x) for x in leaves]
+        key = (precision, has_modes and case.train, tree, *shapes)
+        if key not in self._traces:
+            trace = Trace(structure, self._paths, list(input_arrays(case.inputs)), case, self._caller)
+            trace.prepare(self._arguments(case, precision), precision)
+            self._traces[key] = trace
+        return self._traces[key]
+
+    def _arguments(self, case: Case, precision: Precision) -> list[Any]:
+        weights = self.plan.forward(case.weights)
+        arrays = [precision.cast(array) for array in input_arrays(case.inputs).values()]
+        return [*self.variables.filled(weights, precision), *arrays, jax.random.key(0)]
+
+    def _differentiable(self, case: Case) -> dict[int, Path | str]:
+        """The arguments that get a gradient: variables by their path, and inputs by their name."""
+        found: dict[int, Path | str] = {
+            number: path
+            for number, path in enumerate(self._paths)
+            if path in self.plan.sources and self.is_trained(path) and is_inexact(self.variables.values[path])
+        }
+        for number, (name, array) in enumerate(input_arrays(case.inputs).items(), len(self._paths)):
+            if is_inexact(array) and name not in case.discrete:
+                found[number] = name
+        return found
+
+    def is_trained(self, path: Path) -> bool:
+        """`nnx.WeightNorm` keeps its gains in plain arrays, which `jax.grad` differentiates like any other leaf."""
+        return path in self.variables.parameters or "scales" in path
+
+    def _name(
+        self, results: Results, trace: Trace, slots: list[Slot], wrt: Mapping[int, Path | str], case: Case
+    ) -> Run:
+        outputs = trace.survey.outputs
+        run = Run(dict(zip(slots, results.taps, strict=True)), selections=results.selections)
+        run.calls = Counter(slot.name for slot in slots if slot.kind is Kind.LAYER and not slot.leaf)
+        run.tensors |= {Slot(Kind.OUTPUT, name): y for name, y in zip(outputs, results.values, strict=False)}
+        changed = dict(zip((self._paths[n] for n in trace.changed), results.values[len(outputs) :], strict=True))
+        state = self.plan.backward({path: value for path, value in changed.items() if path in self.plan.sources})
+        run.tensors |= {Slot(Kind.STATE, key): value for key, value in state.items()}
+        # For a complex value, JAX's gradient is the conjugate of torch's.
+        gradients = {wrt[number]: gradient.conj() for number, gradient in results.gradients.items()}
+        pulled = self.plan.pull_back({k: g for k, g in gradients.items() if isinstance(k, tuple)}, case.weights)
+        run.tensors |= {Slot(Kind.GRADIENT, key): gradient for key, gradient in pulled.items()}
+        run.tensors |= {Slot(Kind.INPUT_GRADIENT, k): g for k, g in gradients.items() if isinstance(k, str)}
+        for slot, gradient in zip(slots, results.tap_gradients, strict=False):
+            run.tensors[slot._replace(kind=COTANGENT_OF[slot.kind])] = gradient.conj()
+        run.tensors = {k: to_numpy(v) if v.itemsize < 4 else np.asarray(v) for k, v in run.tensors.items()}
+        return run
+
+
+@contextlib.contextmanager
+def _settings(precision: Precision) -> Iterator[None]:
+    """Pins the precision, without which a GPU multiplies in TF32, and names the module in which the port raises."""
+    try:
+        with jax.enable_x64(precision is Precision.FLOAT64), jax.default_matmul_precision("highest"):
+            yield
+    except Exception as error:
+        raise PortError(getattr(error, "parity_path", ""), summarize(error)) from error

@@ -1,0 +1,163 @@
+"""Finds the modules in which faults start, by separating the error that a layer makes from the error it inherits."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from parity.alignment import pair_outputs
+from parity.jax_side.runner import JaxSide
+from parity.judge import Judge, Verdict
+from parity.report import Fault
+from parity.runs import Kind, Precision, Run, Slot, owner_of
+from parity.tolerance import Difference, Tolerance, distance
+from parity.torch_side.forcing import Forcing
+
+# A local error rests on a single float32 run. Within this factor of its allowance it may be that run's luck.
+_DOUBT = 8
+
+
+class Blame(NamedTuple):
+    path: str
+    message: str
+    difference: Difference
+
+
+def locate(judge: Judge, verdict: Verdict, *, final: bool = True, forced: bool = True) -> list[Fault]:
+    """Every fault that `verdict` shows, in the order of computation, one for each module.
+
+    From a verdict that is not `final`, only those that rounding cannot account for. Unless `forced`, only the first
+    tensor that differs, which takes no further run.
+    """
+    faults = list(verdict.faults)
+    if verdict.mismatches:
+        blames = _local_blames(judge, verdict) if forced else []
+        blames = (blames or [_first_blame(verdict)]) if final else [b for b in blames if _is_certain(b, verdict)]
+        explained = {fault.path: fault for fault in faults} | {owner_of(fault.path): fault for fault in faults}
+        located = [explained.get(blame.path) or _fault(blame, verdict) for blame in blames]
+        faults = located + faults
+    for fault in faults:
+        fault.case, fault.precision = verdict.baseline.case, verdict.precision
+        fault.seen = f"{verdict.precision}, {verdict.baseline.case}"
+    return list({fault.path: next(f for f in faults if f.path == fault.path) for fault in faults}.values())
+
+
+def _is_certain(blame: Blame, verdict: Verdict) -> bool:
+    found = blame.difference
+    near_kinks = verdict.standard is Precision.FLOAT32 or verdict.baseline.case.probe != "normal"
+    return found.error > _DOUBT**2 * found.allowance and not (found.slot.kind.is_gradient and near_kinks)
+
+
+def _fault(blame: Blame, verdict: Verdict) -> Fault:
+    theirs, ours = verdict.baseline.exact.calls, verdict.run.calls
+    paired = verdict.baseline.side.paths if verdict.baseline.side else ()
+    for path in [*theirs, *ours]:
+        if theirs[path] != ours[path] and path in paired and _caller(path, verdict) == blame.path:
+            message = f"the reference calls it {theirs[path]} times, and the port {ours[path]}"
+            if 0 in (theirs[path], ours[path]) and _matters(path, verdict):
+                return Fault(path, message, difference=blame.difference)
+    return Fault(blame.path, blame.message, difference=blame.difference)
+
+
+def _matters(path: str, verdict: Verdict) -> bool:
+    """Whether the module has weights that the port never uses, or that only the port uses."""
+    gradients = [d for d in verdict.mismatches if d.slot.kind is Kind.GRADIENT and d.slot.owner == path]
+    return any(not (d.expected.any() and d.actual.any()) for d in gradients)
+
+
+def _caller(path: str, verdict: Verdict) -> str:
+    while path and not verdict.run.calls[path := owner_of(path)]:
+        pass
+    return path
+
+
+def _first_blame(verdict: Verdict) -> Blame:
+    """Without a live reference, the first tensor that differs has to do. Gradients flow from the last layer."""
+    forward = [d for d in verdict.mismatches if not d.slot.kind.is_gradient]
+    first = forward[0] if forward else verdict.mismatches[-1]
+    return Blame(first.slot.owner, f"the {first.slot} is the first to differ", first)
+
+
+def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
+    if not (isinstance(judge.port, JaxSide) and verdict.baseline.side):
+        return []
+    try:
+        found, callers = _local_differences(judge.port, judge.apart, verdict)
+    except Exception:  # the port's values may be more than the reference can take; `_first_blame` still holds
+        return []
+    wrong = [d for d in found if not d.ok]
+    if not any(d.slot.kind.is_gradient for d in verdict.mismatches):
+        wrong = [d for d in wrong if not d.slot.kind.is_gradient]
+    wrong = [d for d in wrong if d.error > _DOUBT * d.allowance] or wrong
+    blames = list(_blames(found, {d.slot for d in wrong}, callers))
+    # Where a module around it agrees in the plain run, a layer only draws its boundary elsewhere.
+    differing = {d.slot.name for d in verdict.mismatches if d.slot.kind is Kind.LAYER}
+    agreeing = {d.slot.name for d in verdict.differences if d.slot.kind is Kind.LAYER} - differing
+
+    def harmless(blame: Blame) -> bool:
+        is_forward = blame.difference.slot.kind in (Kind.LAYER, Kind.LAYER_INPUT)
+        return is_forward and any(f"{blame.path}.".startswith(f"{outer}.") for outer in agreeing)
+
+    return [blame for blame in blames if not harmless(blame)] or blames
+
+
+def _local_differences(port: JaxSide, apart: set[str], verdict: Verdict) -> tuple[list[Difference], dict[Slot, str]]:
+    baseline, side = verdict.baseline, verdict.baseline.side
+    assert side
+    case = dataclasses.replace(baseline.case, gradients=bool(verdict.script.cotangents))
+    run = port.run(case, verdict.precision, verdict.script, inner=True)
+    paths = {path for path, calls in run.calls.items() if baseline.exact.calls[path] == calls} - apart
+    forcing = Forcing(paths, run)
+    exact = side.run(case, Precision.FLOAT64, baseline.script(run.selections, verdict.standard), forcing)
+    rough = side.run(case, Precision.FLOAT32, exact.script(), Forcing(paths, run, forcing.fits))
+    tolerance, actuals = Tolerance(exact.tensors, rough.tensors), _results(verdict, run) | forcing.actual
+    found = [
+        Difference(
+            s, distance(x, actuals[s]), tolerance.allowance(s, verdict.standard), tolerance.scales[s], x, actuals[s]
+        )
+        for s, x in exact.tensors.items()
+        if s in actuals and tolerance.covers(s, verdict.standard)
+    ]
+    return found, forcing.callers
+
+
+def _results(verdict: Verdict, run: Run) -> dict[Slot, np.ndarray]:
+    names = pair_outputs([slot.name for slot in verdict.baseline.exact.of(Kind.OUTPUT)], list(verdict.survey.outputs))
+    results = {
+        Slot(Kind.OUTPUT, theirs): run.tensors[Slot(Kind.OUTPUT, ours)] for ours, theirs in (names or {}).items()
+    }
+    return results | verdict.run.of(Kind.STATE) | run.of(Kind.GRADIENT) | run.of(Kind.INPUT_GRADIENT)
+
+
+def _blames(found: list[Difference], wrong: set[Slot], callers: dict[Slot, str]) -> Iterator[Blame]:
+    """A layer answers for what it returns, and its caller for what it is given. For gradients it is the reverse."""
+    previous, blamed = "", set()
+    for difference in found:
+        slot = difference.slot
+        if slot in wrong:
+            path, message = _describe(slot, callers, previous)
+            # A wrong value also gives wrong gradients, around it and in the weights that it uses.
+            near = {path, owner_of(path)} if slot.kind is Kind.GRADIENT else {path}
+            if not (slot.kind.is_gradient and (near & blamed or (not np.isfinite(difference.error) and blamed))):
+                blamed.add(path)
+                yield Blame(path, message, difference)
+            if difference.misshapen:
+                return  # nothing after it can be given the port's values
+        if slot.kind is Kind.LAYER:
+            previous = slot.name
+
+
+def _describe(slot: Slot, callers: dict[Slot, str], previous: str) -> tuple[str, str]:
+    if slot.kind is Kind.LAYER_INPUT:
+        inside = previous.startswith(callers[slot]) and previous != callers[slot]
+        between = f"between {previous} and" if inside else "before"
+        return callers[slot], f"its own code {between} {slot.name} gives another value"
+    if slot.kind is Kind.LAYER_COTANGENT:
+        return callers[slot], f"its own code sends another gradient back to {slot.name}"
+    if slot.kind in (Kind.LAYER_INPUT_COTANGENT, Kind.INPUT_GRADIENT):
+        return slot.owner, "it sends another gradient back to its input"
+    if slot.kind in (Kind.LAYER, Kind.OUTPUT):
+        call = f" in call {slot.call + 1}" if slot.call else ""
+        return slot.owner, f"given the same inputs, it returns another value{call}"
+    return slot.owner, f"given the same inputs, the {slot} differs"

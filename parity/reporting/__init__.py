@@ -1,0 +1,1 @@
+"""Renders a `Report`. Nothing here imports torch or JAX."""

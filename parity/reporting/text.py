@@ -1,0 +1,66 @@
+"""A report as plain text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from parity.report import Fault, Report
+
+_MOST_NAMES = 12
+
+
+def describe(report: "Report") -> str:
+    return "\n".join(_lines(report))
+
+
+def place(path: str) -> str:
+    return path or "the top module"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def headline(report: "Report") -> str:
+    if report.faults:
+        return f"MISMATCH: {count(len(report.faults), 'fault')}, starting in {place(report.faults[0].path)}"
+    if not report.ok:
+        return "COULD NOT CHECK"
+    worst = " and ".join(f"{error:.1e} in {precision}" for precision, error in report.worst.items())
+    return f"PARITY in {count(report.judged, 'case')}" + (f"; worst output error {worst}" if worst else "")
+
+
+def _lines(report: "Report") -> Iterator[str]:
+    yield headline(report)
+    if report.config is not None:
+        yield f"Smallest config: {report.config!r}"
+    for number, fault in enumerate(report.faults, 1):
+        yield from _fault(number, fault)
+    yield from report.unchecked
+    yield from (f"Set aside, {count(number, 'case')}: {reason}." for reason, number in report.set_aside.items())
+    by_reason = defaultdict(list)
+    for path, reason in report.not_compared.items():
+        by_reason[reason].append(path)
+    yield from (f"Layers not compared ({reason}): {_names(paths)}" for reason, paths in by_reason.items())
+    if report.idle_weights:
+        yield f"Weights that never affected the output, and so are unchecked: {_names(report.idle_weights)}"
+    yield from (f"Deviation confirmed, {d.name}: {d.evidence}" for d in report.deviations if d.confirmed)
+    yield from (f"Note: {note}" for note in report.notes)
+    if report.command:
+        yield f"Repeat with: {report.command}"
+
+
+def _fault(number: int, fault: "Fault") -> Iterator[str]:
+    yield f"{number}. {place(fault.path)}: {fault.message}"
+    if fault.difference:
+        yield f"   {fault.difference}"
+    if fault.seen:
+        yield f"   seen in {fault.seen}"
+    if fault.cause:
+        yield f"   cause: {fault.cause}"
+
+
+def _names(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

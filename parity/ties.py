@@ -1,0 +1,61 @@
+"""Top-k jumps at a tie, and torch and JAX break ties differently. The reference takes the port's selection where the
+margin between the two is within rounding, and nowhere else."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from parity.layouts import layouts
+from parity.runs import Choice, Precision, Run
+from parity.tolerance import allowance, distance, scale_of
+
+
+def margins(exact: Run, rough: Run, precision: Precision) -> list[float]:
+    """For each selection, the gap between two scores that rounding can account for."""
+    errors = [distance(a.scores, b.scores) for a, b in zip(exact.choices, rough.choices, strict=False)]
+    return [
+        allowance(error if np.isfinite(error) else 0.0, scale_of(choice.scores), precision)
+        for choice, error in zip(exact.choices, errors, strict=False)
+    ]
+
+
+def take_offer(choice: Choice, offers: list[np.ndarray], margin: float) -> np.ndarray:
+    """The first of `offers` that is as good as `choice`, which is removed from them; else `choice`'s own indices."""
+    for number, offer in enumerate(offers):
+        for indices in _readings(offer, choice):
+            if _as_good(indices, choice, margin):
+                del offers[number]
+                return indices
+    return choice.indices
+
+
+def disputed(choices: Sequence[Choice], offers: Sequence[np.ndarray], margins: Sequence[float]) -> bool:
+    """Whether the reference would select otherwise, given the port's `offers`."""
+    left = list(offers)
+    return any(
+        not np.array_equal(take_offer(choice, left, margin), choice.indices)
+        for choice, margin in zip(choices, margins, strict=False)
+    )
+
+
+def _readings(offer: np.ndarray, choice: Choice) -> list[np.ndarray]:
+    """An offer is k indices a row, or a whole sorting order from either end, with its other axes in any order."""
+    *rows, count = choice.indices.shape
+    if offer.shape[-1] not in (count, choice.scores.shape[-1]):
+        return []
+    order = np.arange(offer.size // max(offer.shape[-1], 1)).reshape(offer.shape[:-1])
+    flat = offer.reshape(order.size, offer.shape[-1])
+    return [
+        end[layout.apply(order)].reshape(choice.indices.shape).astype(np.int64)
+        for layout in layouts(order.shape, tuple(rows))
+        for end in (flat[:, :count], flat[:, ::-1][:, :count])
+    ]
+
+
+def _as_good(indices: np.ndarray, choice: Choice, margin: float) -> bool:
+    if indices.max(initial=0) >= choice.scores.shape[-1] or (np.diff(np.sort(indices), axis=-1) == 0).any():
+        return False
+    offered, own = (np.take_along_axis(choice.scores, picked, -1) for picked in (indices, choice.indices))
+    if not choice.ordered:
+        offered, own = np.sort(offered), np.sort(own)
+    return distance(own, offered) <= margin
