@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from chronax.layers import Dropout, LayerNorm, Linear
+from chronax.layers.attention import attention_weights
 from chronax.models.tft.gates import EPSILON, GLU, GRN
 
 
@@ -29,8 +30,7 @@ class InterpretableAttention(nnx.Module):
         batch, steps, width = x.shape
         *projections, values = jnp.split(self.qkv_linears(x), [width, 2 * width], axis=-1)
         queries, keys = (part.reshape(batch, steps, self.n_head, self.d_head) for part in projections)
-        scores = jnp.einsum("bthd,bshd->bhts", queries, keys) * self.d_head**-0.5
-        weights = self.attn_dropout(jax.nn.softmax(jnp.where(jnp.tri(steps, dtype=bool), scores, -jnp.inf)))
+        weights = self.attn_dropout(attention_weights(queries, keys, causal=True))
         return self.out_dropout(self.out_proj(weights.mean(axis=1) @ values)), weights
 
 
