@@ -17,6 +17,8 @@ from parity.sides import PortError, PortSide, Survey
 from parity.tolerance import Difference
 
 VALUES, GRADIENTS = "values", "gradients"
+# A draw whose elements land in the wrong places moves some tensor by far more than this many allowances.
+_MISPLACED = 64
 
 
 @dataclass
@@ -90,7 +92,7 @@ class Judge:
 
     def _compare(self, blank: Verdict, pairing: Pairing, final: bool) -> Verdict:
         verdict = self._attempt(blank, pairing, pairing.bindings)
-        if verdict.mismatches and pairing not in self._hopeless:
+        if pairing not in self._hopeless and any(d.error > _MISPLACED * d.allowance for d in verdict.mismatches):
             verdict = self._search(blank, pairing, verdict)
         if final and verdict.mismatches and not verdict.faults:
             _reconsider(verdict)

@@ -86,7 +86,7 @@ def _smallest_failure(subject: Subject, tally: Tally, effort: Effort) -> Report:
         if again.report.faults:
             subject, tally = smallest, again
     tally.report.config = subject.config
-    Claims(port, tally).explain(subject, subject.case(probe, mode))
+    Claims(port, tally).explain(subject, subject.case(probe, mode), precision)
     return tally.close()
 
 

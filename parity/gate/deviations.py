@@ -47,10 +47,11 @@ class Claims:
             elif not (result.confirmed or self._report.faults):
                 self._report.faults.append(_stale(deviation))
 
-    def explain(self, subject: Subject, failing: Case) -> None:
+    def explain(self, subject: Subject, failing: Case, precision: Precision) -> None:
         """A patch for what upstream has since fixed can itself break parity."""
         for deviation in self._port.deviations:
-            if list(_without(deviation, subject, iter([failing]))) == [None]:
+            suspect = precision is Precision.FLOAT64 and deviation.shows(subject.config)
+            if suspect and list(_without(deviation, subject, iter([failing]))) == [None]:
                 self._report.faults.insert(0, _stale(deviation))
 
 

@@ -13,6 +13,7 @@ from parity.tolerance import scale_of
 from parity.torch_side.randomness import Randomness
 
 _SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "median", "kthvalue"})
+_SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf"})
 _SOFTPLUS = {torch.ops.aten.softplus.default: 2, torch.ops.aten.softplus_backward.default: 3}  # where the cut-off is
 _JITTER_EPSILONS = 4
 
@@ -31,12 +32,17 @@ class Jitter:
         size = np.where(array == 0, scale_of(array) or 1, np.nan_to_num(np.abs(array), posinf=0))
         return np.asarray(array + size * self._noise(array.shape), array.dtype)
 
-    def blur(self, result: Any) -> None:
-        """Rounds an operator's result anew, in place. Whole numbers may be indices or masks, and stay."""
+    def blur(self, result: Any, *, saturates: bool) -> None:
+        """Rounds an operator's result anew, in place.
+
+        Whole numbers may be indices or masks, and stay. But the 1 of an operator that `saturates` is a rounded value,
+        and that its gradient then cancels exactly is luck.
+        """
         for tensor in result if isinstance(result, tuple | list) else (result,):
             if isinstance(tensor, torch.Tensor) and tensor.is_floating_point() and 0 not in tensor.stride():
                 noise = torch.as_tensor(self._noise(tensor.shape), dtype=tensor.dtype)
-                tensor.copy_(torch.where(tensor == tensor.round(), tensor, tensor + tensor * noise))
+                blurred = tensor - tensor * noise.abs() if saturates else tensor * (1 + noise)
+                tensor.copy_(blurred if saturates else torch.where(tensor == tensor.round(), tensor, blurred))
 
     def _noise(self, shape: Sequence[int]) -> np.ndarray:
         return self._size * self._generator.uniform(-1, 1, shape)
@@ -69,8 +75,9 @@ class Operations(TorchDispatchMode):
             return self._top_k(*args, **kwargs)
         result = func(*args, **kwargs)
         if self._jitter and all(returned.alias_info is None for returned in func._schema.returns):
-            aliases = func.overloadpacket.__name__ == "_unsafe_view"  # a view that does not declare itself
-            self._jitter.blur(() if aliases else result)
+            name = func.overloadpacket.__name__
+            if name != "_unsafe_view":  # a view that does not declare itself
+                self._jitter.blur(result, saturates=name in _SATURATING)
         return result
 
     def _top_k(self, scores: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:

@@ -78,4 +78,6 @@ def new_variate(draw: Draw, generator: np.random.Generator) -> np.ndarray:
     variate = np.asarray(sample(draw.shape, dtype=np.float32))
     if draw.rate is None:
         return variate
-    return np.where(variate < draw.rate, np.float32(draw.rate - _GAP), np.float32(draw.rate + _GAP))
+    # Whatever the rate, even a small mask gets both values, so that where it lands shows.
+    share = draw.rate if draw.certain else np.clip(draw.rate, 0.3, 0.7)
+    return np.where(variate < share, np.float32(draw.rate - _GAP), np.float32(draw.rate + _GAP))
