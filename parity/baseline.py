@@ -1,5 +1,6 @@
 """The reference's answer to one case, and how sure it is of that answer."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -31,6 +32,13 @@ class Baseline:
     def measure(cls, side: TorchSide, case: Case, script: Script | None = None) -> "Baseline":
         exact = side.run(case, Precision.FLOAT64, script or Script())
         return cls(case, exact, side.run(case, Precision.FLOAT32, exact.script()), side)
+
+    def forward(self) -> "Baseline":
+        """The same case, without asking the port for gradients."""
+        forward = copy.copy(self)
+        forward.case = dataclasses.replace(self.case, gradients=False)
+        forward.exact = dataclasses.replace(self.exact, cotangents=[])
+        return forward
 
     def script(self, offers: Sequence[np.ndarray], precision: Precision) -> Script:
         """Repeats the draws, and takes the port's selections where they are within rounding of the reference's."""

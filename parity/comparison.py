@@ -9,6 +9,7 @@ from flax import nnx
 from torch import nn
 
 from parity.baseline import Baseline
+from parity.causes import explain
 from parity.errors import summarize
 from parity.examination import Examination, Reference
 from parity.examples import Example
@@ -64,7 +65,7 @@ def compare(
     inputs = jax.tree.map(to_numpy, Inputs(args, dict(kwargs or {})))
     with isolated():
         live = Reference(private_copy(reference), options)
-        linked = live.link(port)
+        linked = live.link(port, widens=True)
         tally.report.faults += linked.faults
         if not linked.port:
             tally.note(linked.hints)
@@ -78,6 +79,7 @@ def compare(
         trials = list(_trials(example, options, probes, vary_shapes))
         for number, trial in enumerate(track(trials, "cases")):
             _try(examination, live, trial, seed * len(trials) + number)
+        explain(tally.report.faults, live, examination)
     if example.kept and probes:
         tally.note([f"{', '.join(example.kept)} held only whole numbers, and so was kept as a mask or as indices."])
     tally.never_called(live.uncalled(tally.called))
@@ -147,7 +149,9 @@ def _in_best_layout(
 
     if not isinstance(baseline, Baseline) or (as_given := merit(plain))[0]:
         return plain
-    moved = Examination(live.link(port, dataclasses.replace(settings, channels_last=True)), tally, strict=False)
+    moved = Examination(
+        live.link(port, dataclasses.replace(settings, channels_last=True), widens=True), tally, strict=False
+    )
     if merit(moved) <= as_given:
         return plain
     tally.note(["The port takes its channels last, where the reference takes them on axis 1."])

@@ -1,6 +1,6 @@
 """Constants that were built in float32, such as a position table. Their rounding would hide a small fault."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from parity.report import Fault
-from parity.runs import Kind, Precision, Slot, is_inexact, owner_of
+from parity.runs import Kind, Precision, Slot, owner_of
 from parity.tolerance import Difference, scale_of
 from parity.torch_side.state import State
 
@@ -35,20 +35,14 @@ def make_exact(
     return keys, faults
 
 
-def is_rounded(value: np.ndarray) -> bool:
-    """Whether `value` looks rounded to float32: it fits in that, and is not as simple as a mask or a count."""
-    if not is_inexact(value) or np.iscomplexobj(value):
-        return False
-    with np.errstate(over="ignore"):
-        simple = (value == value.astype(np.float16)) | (value == value.round())
-    return not simple.all() and np.array_equal(value, value.astype(np.float32))
+def rounding_of(indices: Sequence[np.ndarray], scale: float) -> Any:
+    """The allowance for a constant's elements. One computed from its index n in float32 carries the rounding of n."""
+    return _ROUNDINGS * Precision.FLOAT32.epsilon * scale * (1 + sum(indices))
 
 
 def _check(key: str, stored: np.ndarray, exact: np.ndarray) -> list[Fault]:
-    """An element computed from its index n in float32 carries the rounding of n."""
     scale = scale_of(exact)
-    reach = 1 + sum(np.indices(stored.shape, sparse=True))
-    allowances = np.broadcast_to(_ROUNDINGS * Precision.FLOAT32.epsilon * scale * reach, stored.shape)
+    allowances = np.broadcast_to(rounding_of(np.indices(stored.shape, sparse=True), scale), stored.shape)
     wrong = ~(np.isclose(stored, exact, rtol=0, atol=allowances, equal_nan=True))
     if not wrong.any():
         return []

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from parity.baseline import Baseline
-from parity.constants import is_rounded, make_exact
+from parity.constants import make_exact
 from parity.errors import summarize
 from parity.judge import Judge, Verdict
 from parity.linking import Link, describe, link
@@ -15,14 +15,17 @@ from parity.location import locate
 from parity.probes import TYING, draw_inputs
 from parity.report import Fault
 from parity.reporting.text import place
-from parity.runs import Case, Inputs, Kind, Precision
+from parity.runs import Case, Inputs, Kind, Precision, is_rounded
 from parity.settings import Settings
+from parity.sides import PortSide
 from parity.tally import Tally
 from parity.torch_side.runner import TorchSide
 from parity.weights import draw_weights
 
+_BOTH = tuple(Precision)
 # A layer that is off by this share of its scale, with no effect on any result, computes something else by design.
 _ANOTHER_VALUE = 1e-3
+_WIDENED = "That is judged in float32; for the float64 check, the cast was made one to float64."
 
 
 class Examination:
@@ -36,19 +39,31 @@ class Examination:
         self.link, self.tally, self._strict = linked, tally, strict
         self.judge = Judge(linked.port, linked.held)
 
-    def examine(self, baseline: Baseline, precisions: Sequence[Precision] = tuple(Precision)) -> None:
-        """Once a fault is known, further cases are only searched for other faults."""
+    def examine(
+        self, baseline: Baseline, precisions: Sequence[Precision] = _BOTH, gradients: Sequence[Precision] = _BOTH
+    ) -> list[Verdict]:
+        """Judges the case in `precisions`, with its gradients in those that are also in `gradients`.
+
+        Once a fault is known, further cases are only searched for other faults.
+        """
         report, verdicts = self.tally.report, []
         for precision in precisions:
             final = not report.faults
             if not final and (self._strict or baseline.case.probe in TYING):
                 break
-            verdict = self.verdict(baseline, precision, final=final)
+            verdict = self.verdict(baseline if precision in gradients else baseline.forward(), precision, final=final)
             verdicts.append(verdict)
             if verdict.failed:
                 self.add_faults(locate(self.judge, verdict, final=final))
         if verdicts:
             self.tally.add(verdicts, self.link.paths, self.judge.apart)
+        return verdicts
+
+    def fresh(self, port: PortSide | None = None) -> "Examination":
+        """An examination by the same rules, of `port` or else of the same one, that leaves this one as it is."""
+        other = Examination(dataclasses.replace(self.link, port=port or self.link.port), Tally(), strict=self._strict)
+        other.judge.apart |= self.judge.apart
+        return other
 
     def add_faults(self, faults: Sequence[Fault]) -> None:
         report = self.tally.report
@@ -67,9 +82,12 @@ class Examination:
             ]
         if verdict.survey.untraceable:
             verdict.notes.append(f"The port cannot be traced, so it ran without jit: {verdict.survey.untraceable}")
+        if verdict.survey.casts and not verdict.survey.stays_narrow and not self._strict:
+            places = ", ".join(verdict.survey.casts)
+            verdict.notes.append(f"The port casts to float32 in {places}. {_WIDENED}")
         if baseline.side and baseline.side.casts:
             places = ", ".join(map(place, sorted(baseline.side.casts)))
-            verdict.notes.append(f"The reference asks for float32 in {places}. Its float64 runs got float64 there.")
+            verdict.notes.append(f"The reference asks for float32 in {places}. {_WIDENED}")
         return verdict
 
     def _allowing_float32(self, verdict: Verdict, final: bool) -> Verdict:
@@ -92,7 +110,8 @@ class Examination:
         return relaxed
 
     def _leaks(self, verdict: Verdict) -> list[str]:
-        leaks = [f"the port casts to float32 or less in {where}" for where in verdict.survey.casts]
+        casts = verdict.survey.casts if verdict.survey.stays_narrow else []
+        leaks = [f"the port casts to float32 or less in {where}" for where in casts]
         leaks += [f"the port's constant {name} was rounded to float32" for name in self.link.rounded]
         if side := verdict.baseline.side:
             leaks += [
@@ -114,8 +133,8 @@ class Reference:
         self.side, self._settings = TorchSide(module, settings.call_reference), settings
         self._exact, self._faults = make_exact(self.side.state, settings.constants)
 
-    def link(self, port: Any, settings: Settings | None = None, *, optimise: bool = False) -> Link:
-        linked = link(describe(self.side, self._exact), port, settings or self._settings, optimise=optimise)
+    def link(self, port: Any, settings: Settings | None = None, **flags: bool) -> Link:
+        linked = link(describe(self.side, self._exact), port, settings or self._settings, **flags)
         self.side.paths = linked.paths
         return dataclasses.replace(linked, faults=self._faults + linked.faults)
 

@@ -12,13 +12,13 @@ from flax import nnx
 
 import chronax.transplant
 from chronax.transplant import Plan, TransplantError
-from parity.constants import is_rounded, make_exact, matches
+from parity.constants import make_exact, matches
 from parity.jax_side.calling import Caller
 from parity.jax_side.runner import JaxSide
 from parity.jax_side.variables import needs_values
 from parity.nests import to_numpy
 from parity.report import Fault
-from parity.runs import Arrays, Kind, Precision, Slot, owner_of
+from parity.runs import Arrays, Kind, Precision, Slot, is_rounded, owner_of
 from parity.settings import Settings
 from parity.sides import PortSide
 from parity.tolerance import Difference, allowance, distance, scale_of
@@ -58,8 +58,10 @@ def describe(side: TorchSide, exact: Collection[str]) -> Description:
     return Description(side.state.weights, layers, side.state.trainable, types, side.state.aliases, exact)
 
 
-def link(reference: Description, port: Any, settings: Settings, *, optimise: bool = False) -> Link:
-    """`port` is a module of either kind, or a function from `nnx.Rngs` that builds one."""
+def link(
+    reference: Description, port: Any, settings: Settings, *, optimise: bool = False, widens: bool = False
+) -> Link:
+    """`port` is a module of either kind, or a function from `nnx.Rngs` that builds one. The flags are `JaxSide`'s."""
     built = port if isinstance(port, nnx.Module | torch.nn.Module) else _build(port, settings.weights != "loaded")
     if isinstance(built, torch.nn.Module):
         return _link_torch(reference, built, settings)
@@ -76,7 +78,8 @@ def link(reference: Description, port: Any, settings: Settings, *, optimise: boo
         for ours, theirs in plan.modules.items()
         if (theirs in reference.layers or "*" in theirs) and not _unpaired(theirs, settings)
     }
-    side = JaxSide(built, plan, modules, Caller(settings.call_port, bool(settings.channels_last)), optimise=optimise)
+    caller = Caller(settings.call_port, bool(settings.channels_last))
+    side = JaxSide(built, plan, modules, caller, optimise=optimise, widens=widens)
     stacked = [name for name in modules.values() if "*" in name]
     paths = set(modules.values()) | {path for path in reference.layers if any(_in_stack(path, s) for s in stacked)}
     own = {path: value for path, value in side.variables.values.items() if path not in plan.sources}

@@ -36,6 +36,15 @@ def is_inexact(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "fcV"
 
 
+def is_rounded(value: np.ndarray) -> bool:
+    """Whether `value` looks rounded to float32: it fits in that, and is not as simple as a mask or a count."""
+    if not is_inexact(value) or np.iscomplexobj(value):
+        return False
+    with np.errstate(over="ignore"):
+        simple = (value == value.astype(np.float16)) | (value == value.round())
+    return not simple.all() and np.array_equal(value, value.astype(np.float32))
+
+
 class Kind(StrEnum):
     """What a compared tensor is."""
 
@@ -101,6 +110,7 @@ class Case:
     seed: int = 0
     discrete: frozenset[str] = frozenset()  # the inputs that are masks or indices, though held as floats
     remark: str = ""
+    carried: Mapping[Any, np.ndarray] = field(default_factory=dict)  # the port's `own_state`, from an earlier call
 
     @property
     def mode(self) -> str:
@@ -169,6 +179,7 @@ class Run:
     choices: list[Choice] = field(default_factory=list)
     selections: list[np.ndarray] = field(default_factory=list)
     cotangents: list[np.ndarray] = field(default_factory=list)
+    own_state: dict[Any, np.ndarray] = field(default_factory=dict)  # changed variables that the reference lacks
 
     def of(self, kind: Kind) -> dict[Slot, np.ndarray]:
         return {slot: value for slot, value in self.tensors.items() if slot.kind is kind}

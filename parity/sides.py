@@ -15,6 +15,7 @@ class Survey:
     draws: list[Draw]
     faults: list[Fault] = field(default_factory=list)
     casts: list[str] = field(default_factory=list)  # the places where a float64 run works in less
+    stays_narrow: bool = False  # whether widening those places left any rounding
     untraceable: str | None = None  # why the port runs eagerly, where its draws cannot be seen
 
 

@@ -1,9 +1,11 @@
 """Checks a declaration, and reports."""
 
 from parity.baseline import Baseline
+from parity.causes import explain
 from parity.declarations import Config, Declaration, Port, Raises, Replay
 from parity.errors import summarize
 from parity.examination import Reference
+from parity.gate.depths import AS_USED, LIGHT, THOROUGH, Depth
 from parity.gate.deviations import Claims
 from parity.gate.profiles import Effort
 from parity.gate.sampling import cover, draw_pool, shrink
@@ -39,15 +41,21 @@ def choose_configs(declaration: Port | Raises, effort: Effort) -> tuple[list[Con
     return pool, [*cover(pool, declaration.examples, conditions, effort.profile), *declaration.examples]
 
 
+def depth_of(number: int, effort: Effort) -> Depth:
+    """How deeply the config of this number is checked."""
+    return THOROUGH if number < effort.profile.thorough_configs else LIGHT
+
+
 def _check_port(port: Port, effort: Effort) -> Report:
     tally = Tally()
     report, claims = tally.report, Claims(port, tally)
     pool, configs = choose_configs(port, effort)
     if port.full_size is not None and effort.profile.full_size and effort.only is None:
         configs.append(port.full_size)
-    for config in configs:
+    for number, config in enumerate(configs):
         full_size = port.full_size is not None and config == port.full_size
-        subject = Subject(port, config, effort.seed, optimise=full_size)
+        depth = AS_USED if full_size else depth_of(number, effort)
+        subject = Subject(port, config, effort.seed, depth)
         subject.examine(tally, subject.cases(_FULL_SIZE_PROBES if full_size else list(PROBES)))
         if report.faults:
             return _smallest_failure(subject, tally, effort)
@@ -86,6 +94,7 @@ def _smallest_failure(subject: Subject, tally: Tally, effort: Effort) -> Report:
         if again.report.faults:
             subject, tally = smallest, again
     tally.report.config = subject.config
+    explain(tally.report.faults, subject.reference, subject.examination(tally))
     Claims(port, tally).explain(subject, subject.case(probe, mode), precision)
     return tally.close()
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from parity.baseline import Baseline
 from parity.declarations import Config, Deviation, Port
+from parity.gate.depths import LIGHT
 from parity.gate.subjects import Subject, patched_reference
 from parity.location import locate
 from parity.report import DeviationResult, Fault
@@ -41,7 +42,7 @@ class Claims:
             showing = [config for config in pool if deviation.shows(config)]
             for config in showing[-_MORE_CONFIGS:]:
                 if not (result.confirmed or self._report.faults):
-                    self.test(Subject(self._port, config, seed))
+                    self.test(Subject(self._port, config, seed, LIGHT))
             if not showing and not result.confirmed:
                 self._report.unchecked.append(f"No config meets the condition of the deviation {deviation.name!r}.")
             elif not (result.confirmed or self._report.faults):

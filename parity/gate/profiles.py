@@ -8,6 +8,7 @@ from typing import Any
 class Profile:
     fewest_configs: int
     most_configs: int  # between the two, as many as it takes to cover every option
+    thorough_configs: int = 1  # these get gradients in every mode and precision
     full_size: bool = True
     explores: bool = False  # whether each run takes a new seed
 
@@ -15,7 +16,7 @@ class Profile:
 PROFILES = {
     "quick": Profile(1, 1, full_size=False),
     "ci": Profile(2, 16),
-    "deep": Profile(20, 40, explores=True),
+    "deep": Profile(20, 40, thorough_configs=40, explores=True),
 }
 
 

@@ -10,8 +10,10 @@ import jax
 from parity.baseline import Baseline
 from parity.declarations import Config, Deviation, Port, Raises
 from parity.examination import Examination, Reference
+from parity.gate.depths import AS_USED, THOROUGH, Depth
 from parity.inputs import Floats, floats
 from parity.isolation import isolated
+from parity.jax_side.runner import JaxSide
 from parity.probes import EXAMPLE, PROBES
 from parity.runs import Case, Inputs, Precision
 from parity.tally import Tally
@@ -27,22 +29,34 @@ def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
     return Inputs(tuple(given) if isinstance(given, list | tuple) else (given,), {})
 
 
+def patched_module(port: Port, config: Config, deviations: Sequence[Deviation]) -> Any:
+    module = port.reference(config)
+    for deviation in deviations:
+        deviation.patch(module, config)
+    return module
+
+
 def patched_reference(port: Port, config: Config, deviations: Sequence[Deviation], seed: int) -> Reference:
     with isolated(seed):
-        module = port.reference(config)
-        for deviation in deviations:
-            deviation.patch(module, config)
+        module = patched_module(port, config, deviations)
     return Reference(module, port)
 
 
 class Subject:
-    """Both sides, built for `config`, with every deviation patched. `optimise` compiles the port as users do."""
+    """Both sides, built for `config`, with every deviation patched. At the depth `AS_USED`, it compiles as users do."""
 
-    def __init__(self, port: Port, config: Config, seed: int, *, optimise: bool = False) -> None:
+    def __init__(self, port: Port, config: Config, seed: int, depth: Depth = THOROUGH) -> None:
         self.port, self.config, self.seed = port, config, seed
         self.spec = input_spec(port, config)
         self.reference = patched_reference(port, config, port.deviations, seed)
-        self.link = self.reference.link(functools.partial(port.port, config), optimise=optimise)
+        builder = functools.partial(port.port, config)
+        self.link = self.reference.link(builder, optimise=depth is AS_USED, widens=port.allow_float32)
+        side = self.link.port
+        if not isinstance(side, JaxSide):
+            depth = THOROUGH
+        elif len(port.modes) == 1 or not side.has_modes(self.spec):
+            depth = dict.fromkeys(depth, depth["train"])
+        self._depth = depth
         self.probes = list(PROBES) if any(isinstance(x, Floats) for x in jax.tree.leaves(self.spec)) else [EXAMPLE]
 
     def case(self, probe: str, mode: str, *, gradients: bool = True) -> Case:
@@ -52,13 +66,17 @@ class Subject:
 
     def cases(self, probes: Sequence[str]) -> Iterator[Case]:
         wanted = [probe for probe in self.probes if probe in probes] or self.probes
-        return (self.case(probe, mode) for probe in wanted for mode in self.port.modes)
+        return (
+            self.case(probe, mode, gradients=bool(self._depth[mode].gradients))
+            for probe in wanted
+            for mode in self.port.modes
+        )
 
     def examination(self, tally: Tally) -> Examination:
         return Examination(self.link, tally, strict=not self.port.allow_float32)
 
-    def examine(self, tally: Tally, cases: Iterator[Case], precisions: Sequence[Precision] = tuple(Precision)) -> None:
-        """Judges `cases` until one fails."""
+    def examine(self, tally: Tally, cases: Iterator[Case], precisions: Sequence[Precision] = ()) -> None:
+        """Judges `cases` until one fails: in `precisions`, or else in those of the depth."""
         report = tally.report
         report.faults += self.link.faults
         if report.faults:
@@ -68,7 +86,8 @@ class Subject:
         for case in cases:
             baseline = self.reference.answer(case)
             if isinstance(baseline, Baseline):
-                examination.examine(baseline, precisions)
+                checks = self._depth[case.mode]
+                examination.examine(baseline, precisions or checks.values, precisions or checks.gradients)
             elif case.probe == self.probes[0] and case.mode == self.port.modes[0]:
                 report.unchecked.append(f"For the config {self.config!r}, {baseline}")
                 return

@@ -1,37 +1,52 @@
-"""Finds where a port that was given float64 works in less."""
+"""Where a port that was given float64 works in less, and how to make it stay in float64."""
 
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core, source_info_util
 
-from parity.jax_side.program import Program
 from parity.jax_side.randomness import sampler_of
 
-
-def narrow_places(program: Program) -> list[str]:
-    """The first place in each module that rounds a value to float32 or less."""
-    places: dict[str, str] = {}
-    for step in program.steps:
-        if step.scope not in places and (equation := _rounding(step.equation)):
-            places[step.scope] = f"{step.scope or 'the top module'}, {source_info_util.summarize(equation.source_info)}"
-    return list(places.values())
+_WIDER = {np.dtype(np.float32): np.dtype(np.float64), np.dtype(np.complex64): np.dtype(np.complex128)}
+# A float32 zero or mask that these make loses nothing.
+_EXACT = frozenset({"broadcast_in_dim", "iota", "reshape", "name"})
 
 
-def _rounding(equation: Any) -> Any:
-    if sampler_of(equation):
-        return None
-    bodies = list(core.jaxprs_in_params(equation.params))
-    if bodies:
-        return equation if any(_rounding(inner) for body in bodies for inner in body.eqns) else None
-    # A float32 zero or mask that is only widened loses nothing.
-    exact = equation.primitive.name in ("broadcast_in_dim", "iota", "reshape", "name") or (
-        equation.primitive.name == "convert_element_type"
-        and not jnp.issubdtype(equation.invars[0].aval.dtype, jnp.inexact)
+def rounds(equation: Any) -> bool:
+    """Whether `equation` rounds a value to float32 or less, or reads one that was."""
+    if sampler_of(equation) or equation.primitive.name in _EXACT:
+        return False
+    if bodies := list(core.jaxprs_in_params(equation.params)):
+        return any(rounds(inner) for body in bodies for inner in body.eqns)
+    variables = [*equation.invars, *equation.outvars]
+    if equation.primitive.name == "convert_element_type" and not _is_inexact(variables[0].aval):
+        return False
+    return any(_is_inexact(v.aval) and jnp.finfo(v.aval.dtype).bits < 64 for v in variables)
+
+
+def source_of(equation: Any) -> str:
+    """The line of the port's code that `equation` comes from."""
+    return source_info_util.summarize(equation.source_info).rpartition("/")[2]
+
+
+def is_opaque(equation: Any) -> bool:
+    """Whether it only takes the types that it was traced with."""
+    return equation.primitive.name == "bitcast_convert_type" or any(
+        True for _ in core.jaxprs_in_params(equation.params)
     )
-    stored = equation.primitive.name == "convert_element_type" and _is_narrow(equation.invars[0].aval)
-    return equation if not exact and (stored or any(_is_narrow(v.aval) for v in equation.outvars)) else None
 
 
-def _is_narrow(aval: Any) -> bool:
-    return hasattr(aval, "dtype") and jnp.issubdtype(aval.dtype, jnp.inexact) and jnp.finfo(aval.dtype).bits < 64
+def widen(value: Any) -> Any:
+    """A float32 array or dtype as float64. Anything else is returned as it is."""
+    if isinstance(value, np.dtype):
+        return _WIDER.get(value, value)
+    return value.astype(_WIDER[value.dtype]) if _is_inexact(value) and value.dtype in _WIDER else value
+
+
+def as_traced(operand: Any, aval: Any) -> Any:
+    return operand.astype(aval.dtype) if _is_inexact(operand) and operand.dtype != aval.dtype else operand
+
+
+def _is_inexact(value: Any) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "shape") and jnp.issubdtype(value.dtype, jnp.inexact)

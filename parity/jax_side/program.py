@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
+from parity.jax_side import casts
 from parity.jax_side.randomness import sampler_of
 from parity.jax_side.taps import Tap, read_label, scope_of
+from parity.runs import is_rounded
 
 _CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"})
 # A longer loop is unrolled only for its draws: its taps are not worth the compile time.
@@ -32,9 +35,13 @@ class Step(NamedTuple):
 
 
 class Program:
-    """`closed` with its calls inlined and its loops unrolled, wherever they hold something to reach."""
+    """`closed` with its calls inlined and its loops unrolled, wherever they hold something to reach.
 
-    def __init__(self, closed: Any) -> None:
+    A program that `widens` computes in float64 where `closed` says float32, as far as it can.
+    """
+
+    def __init__(self, closed: Any, *, widens: bool = False) -> None:
+        self._widens = widens
         self.steps: list[Step] = []
         self._constants: dict[int, Any] = {}
         self._size = 0
@@ -46,19 +53,31 @@ class Program:
         # Draws inside a `while_loop`, a `cond` or a custom derivative, or from a sampler that cannot be rebuilt.
         self.hidden_draws = [s for s in needed if "draw" in self._holds(s.equation) and not sampler_of(s.equation)]
 
+    def narrow_places(self) -> list[str]:
+        """The first place in each module that works in float32 or less."""
+        places = {step.scope: step.equation for step in reversed(self.steps) if casts.rounds(step.equation)}
+        return [f"{scope or 'the top module'} ({casts.source_of(equation)})" for scope, equation in places.items()]
+
+    def stays_narrow(self) -> bool:
+        """Whether some float32 rounding is left: in a constant, or in a step that cannot be widened."""
+        narrow = [step for step in self.steps if casts.rounds(step.equation)]
+        constants = [self._constants[n] for step in narrow for n in step.inputs if n in self._constants]
+        rounded = any(is_rounded(np.asarray(constant)) for constant in constants)
+        return rounded or any(not self._widens or casts.is_opaque(step.equation) for step in narrow)
+
     def evaluate(self, args: Sequence[Any], variates: Sequence[Any], tap: Tap) -> tuple[list[Any], list[Any]]:
         """The outputs and the selections. `variates` has an entry for each of `draws`; `None` lets it draw."""
         given = {step.outputs[0]: variate for step, variate in zip(self.draws, variates, strict=True)}
         values = self._constants | dict(zip(self.inputs, args, strict=True))
         selections = []
         for step in self.steps:
-            operands = [values[number] for number in step.inputs]
+            operands = [casts.widen(values[n]) if self._widens else values[n] for n in step.inputs]
             if label := step.label:
                 results = [tap(operands[0], label)]
             elif (sampler := sampler_of(step.equation)) and given.get(step.outputs[0]) is not None:
                 results = [_rebuild(sampler.rebuild, given[step.outputs[0]], operands[1:], step.equation)]
             else:
-                results = _bind(step.equation, operands)
+                results = _bind(step.equation, operands, self._widens)
                 if (axis := _selection_axis(step.equation)) is not None:
                     selections.append(jnp.moveaxis(results[-1], axis, -1))
             values.update(zip(step.outputs, results, strict=True))
@@ -119,7 +138,7 @@ class Program:
         return used.isdisjoint(self.inputs)
 
     def _holds(self, equation: Any) -> frozenset[str]:
-        """Which of "tap", "draw" and "selection" `equation` is or contains."""
+        """Which of "tap", "draw", "selection" and "cast" `equation` is or contains."""
         if _label(equation):
             return frozenset({"tap"})
         if equation.primitive.name == "random_bits":
@@ -127,6 +146,8 @@ class Program:
         if _selection_axis(equation) is not None:
             return frozenset({"selection"})
         bodies = list(core.jaxprs_in_params(equation.params))
+        if self._widens and not bodies and casts.rounds(equation):
+            return frozenset({"cast"})
         for body in bodies:
             if id(body) not in self._contents:
                 self._contents[id(body)] = body, frozenset().union(*map(self._holds, body.eqns))
@@ -146,10 +167,16 @@ def _selection_axis(equation: Any) -> int | None:
     return params["dimension"] if is_argsort and jnp.issubdtype(equation.outvars[-1].aval.dtype, jnp.integer) else None
 
 
-def _bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
-    primitive = equation.primitive
+def _bind(equation: Any, operands: Sequence[Any], widens: bool = False) -> list[Any]:
+    primitive, params = equation.primitive, equation.params
+    if widens and casts.is_opaque(equation):
+        operands = [
+            casts.as_traced(operand, atom.aval) for operand, atom in zip(operands, equation.invars, strict=True)
+        ]
+    elif widens:
+        params = {name: casts.widen(value) for name, value in params.items()}
     with equation.ctx.manager:
-        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+        result = primitive.bind(*operands, **primitive.get_bind_params(params))
     return list(result) if primitive.multiple_results else [result]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from parity.jax_side.execution import Executable, Results
 from parity.jax_side.tracing import Trace
 from parity.jax_side.variables import Path, Variables
 from parity.nests import input_arrays, to_numpy
-from parity.runs import COTANGENT_OF, Case, Kind, Precision, Run, Script, Slot, is_inexact
+from parity.runs import COTANGENT_OF, Case, Inputs, Kind, Precision, Run, Script, Slot, is_inexact
 from parity.sides import PortError, Survey
 
 # Above this many numbers in weights and inputs, XLA's optimiser pays for itself.
@@ -24,7 +24,10 @@ _SMALL = 100_000
 
 
 class JaxSide:
-    """Runs a copy of `module` with the weights of each case, moved by `plan`. `optimise` compiles as users do."""
+    """Runs a copy of `module` with the weights of each case, moved by `plan`.
+
+    `optimise` compiles it as users do. With `widens`, its float64 runs stay in float64 where it casts to float32.
+    """
 
     def __init__(
         self,
@@ -34,10 +37,12 @@ class JaxSide:
         caller: Caller,
         *,
         optimise: bool = False,
+        widens: bool = False,
     ) -> None:
         self.plan = plan
         self.variables = Variables(module, modules)
         self._module, self._caller, self._optimise = module, caller, optimise
+        self._widens, self._modules = widens, modules
         self._paths = list(self.variables.values)
         self._traces: dict[Any, Trace] = {}
         self._executables: dict[Any, Executable] = {}
@@ -60,21 +65,33 @@ class JaxSide:
             results = executable(args, variates, [precision.cast(cotangent) for cotangent in script.cotangents])
         return self._name(results, trace, executable.slots, gradients, case)
 
+    def parts(self) -> dict[str, nnx.Module]:
+        """The port's modules, by the reference's paths. They are not to be changed."""
+        return _parts(self._module, self._modules)
+
+    def edited(self, path: str, change: Callable[[nnx.Module], None]) -> "JaxSide":
+        """The same for a copy of the port in which the module at `path` has had `change`."""
+        module = nnx.clone(self._module)
+        change(_parts(module, self._modules)[path])
+        return JaxSide(module, self.plan, self._modules, self._caller, optimise=self._optimise, widens=self._widens)
+
+    def has_modes(self, inputs: Inputs) -> bool:
+        """If not, one compilation serves both modes."""
+        return self.variables.has_modes or self._caller.takes_mode(self._module, inputs)
+
     def _trace(self, case: Case, precision: Precision) -> Trace:
         structure = self.variables.structure(case.train, precision)
-        has_modes = structure != self.variables.structure(not case.train, precision)
-        has_modes = has_modes or self._caller.takes_mode(self._module, case.inputs)
         leaves, tree = jax.tree.flatten(case.inputs)
         shapes = [(x.shape, x.dtype.kind) if isinstance(x, np.ndarray) else repr(x) for x in leaves]
-        key = (precision, has_modes and case.train, tree, *shapes)
+        key = (precision, self.has_modes(case.inputs) and case.train, tree, *shapes)
         if key not in self._traces:
             trace = Trace(structure, self._paths, list(input_arrays(case.inputs)), case, self._caller)
-            trace.prepare(self._arguments(case, precision), precision)
+            trace.prepare(self._arguments(case, precision), precision, widens=self._widens)
             self._traces[key] = trace
         return self._traces[key]
 
     def _arguments(self, case: Case, precision: Precision) -> list[Any]:
-        weights = self.plan.forward(case.weights)
+        weights = {**self.plan.forward(case.weights), **case.carried}
         arrays = [precision.cast(array) for array in input_arrays(case.inputs).values()]
         return [*self.variables.filled(weights, precision), *arrays, jax.random.key(0)]
 
@@ -102,6 +119,7 @@ class JaxSide:
         run.calls = Counter(slot.name for slot in slots if slot.kind is Kind.LAYER and not slot.leaf)
         run.tensors |= {Slot(Kind.OUTPUT, name): y for name, y in zip(outputs, results.values, strict=False)}
         changed = dict(zip((self._paths[n] for n in trace.changed), results.values[len(outputs) :], strict=True))
+        run.own_state = {k: v for k, v in changed.items() if k not in self.plan.sources and v is not None}
         state = self.plan.backward({path: value for path, value in changed.items() if path in self.plan.sources})
         run.tensors |= {Slot(Kind.STATE, key): value for key, value in state.items()}
         # For a complex value, JAX's gradient is the conjugate of torch's.
@@ -113,6 +131,10 @@ class JaxSide:
             run.tensors[slot._replace(kind=COTANGENT_OF[slot.kind])] = gradient.conj()
         run.tensors = {k: to_numpy(v) if v.itemsize < 4 else np.asarray(v) for k, v in run.tensors.items()}
         return run
+
+
+def _parts(module: nnx.Module, names: Mapping[Path, str]) -> dict[str, nnx.Module]:
+    return {"": module} | {names[path]: part for path, part in nnx.iter_modules(module) if path in names}
 
 
 @contextlib.contextmanager

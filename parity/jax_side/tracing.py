@@ -11,7 +11,6 @@ import numpy as np
 from parity.errors import summarize
 from parity.jax_side import taps
 from parity.jax_side.calling import Caller
-from parity.jax_side.casts import narrow_places
 from parity.jax_side.program import Program, Step
 from parity.jax_side.randomness import sampler_of
 from parity.jax_side.variables import Path, assemble, flat_values
@@ -41,9 +40,10 @@ class Trace:
     def compiles(self) -> bool:
         return self._program is not None
 
-    def prepare(self, args: list[Any], precision: Precision) -> None:
+    def prepare(self, args: list[Any], precision: Precision, *, widens: bool) -> None:
+        wide = precision is Precision.FLOAT64
         try:
-            program = self._program = Program(jax.make_jaxpr(self._function)(*args))
+            program = self._program = Program(jax.make_jaxpr(self._function)(*args), widens=widens and wide)
         except _UNTRACEABLE as error:
             self.survey.untraceable = summarize(error)
             self.evaluate(args, (), lambda value, label: value)
@@ -51,7 +51,8 @@ class Trace:
         self.survey.draws = [_describe(program, step, args) for step in program.draws]
         self.survey.draws += [Draw("unrecognised", (), step.scope) for step in program.hidden_draws]
         self.survey.faults = self._reused_keys(program, args)
-        self.survey.casts = narrow_places(program) if precision is Precision.FLOAT64 else []
+        self.survey.casts = program.narrow_places() if wide else []
+        self.survey.stays_narrow = bool(self.survey.casts) and program.stays_narrow()
 
     def evaluate(self, args: Sequence[Any], variates: Sequence[Any], tap: taps.Tap) -> tuple[list[Any], list[Any]]:
         """The function's results, and the selections made on the way."""

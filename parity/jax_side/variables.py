@@ -39,9 +39,10 @@ class Variables:
         self.parameters = {path for path, _ in nnx.to_flat_state(nnx.state(self._module, nnx.Param))}
         self.values = {path: _concrete(value, n) for n, (path, value) in enumerate(flat_values(self._module).items())}
         self._structures: dict[tuple[bool, Precision], Any] = {}
+        self.has_modes = self.structure(True, Precision.FLOAT64) != self.structure(False, Precision.FLOAT64)
 
     def structure(self, train: bool, precision: Precision) -> Any:
-        """What `assemble` needs. It is equal in the two modes for a port that has none."""
+        """What `assemble` needs."""
         if (train, precision) not in self._structures:
             module = nnx.clone(self._module)
             set_mode(module, train)
