@@ -29,7 +29,9 @@ def read_request(level: Sequence[float] | None, quantiles: Sequence[float] | Non
     return Request(sorted((50 + sign * width / 2) / 100 for width in levels for sign in (-1, 1)), levels)
 
 
-def named_columns(model: TrainedModel, values: np.ndarray, request: Request | None) -> dict[str, np.ndarray]:
+def named_columns(
+    model: TrainedModel, values: np.ndarray, request: Request | None, *, return_params: bool
+) -> dict[str, np.ndarray]:
     """Suffix -> `[series, h]`, from `values` `[series, h, Q]`. Only a distribution can answer a request."""
     loss, settings = model.loss, model.settings
     if not isinstance(loss, Distribution):
@@ -42,7 +44,7 @@ def named_columns(model: TrainedModel, values: np.ndarray, request: Request | No
     return {
         "": parameters["-loc"],
         **{suffix: loss.quantile(quantile, values) for suffix, quantile in quantiles.items()},
-        **{suffix: column for suffix, column in parameters.items() if suffix in settings.suffixes},
+        **{suffix: column for suffix, column in parameters.items() if return_params or suffix in settings.suffixes},
     }
 
 
@@ -55,7 +57,7 @@ class Conformal:
     errors: pd.DataFrame  # indexed by series, with a column a model
 
     def columns(self, name: str, ids: pd.Index, point: np.ndarray, request: Request) -> dict[str, np.ndarray]:
-        """Suffix -> `[series, h]`, around the forecasts `point` of the model `name`."""
+        """Suffix -> `[series, h]`: the forecasts `point` of the model `name`, and the bounds around them."""
         known = self.errors.index.unique()
         rows = known.get_indexer(ids)
         if (rows < 0).any():
@@ -70,7 +72,8 @@ class Conformal:
             cuts = np.where(quantiles < 0.5, quantiles[::-1], quantiles)
             offsets = np.sign(quantiles - 0.5)[:, None, None] * np.quantile(errors, cuts, axis=1)
         bounds = [f"-lo-{level}" for level in reversed(request.levels)] + [f"-hi-{level}" for level in request.levels]
-        return dict(zip(bounds or [f"-ql{quantile}" for quantile in request.quantiles], point + offsets, strict=True))
+        suffixes = bounds or [f"-ql{quantile}" for quantile in request.quantiles]
+        return {"": point} | dict(zip(suffixes, point + offsets, strict=True))
 
 
 def _suffix(quantile: float, request: Request) -> str:

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from chronax.forecasting import configuration, frames
-from chronax.forecasting.columns import Request, named_columns, read_request
+from chronax.forecasting.columns import Conformal, named_columns, read_request
 from chronax.forecasting.folder import CONFIGURATION, Folder, alias_of, read_folder, reading, write_folder
 from chronax.forecasting.inference import forecast
 from chronax.forecasting.model_file import dump_model, load_model
 from chronax.forecasting.panel import Panel
-from chronax.forecasting.trained import TrainedModel
 from chronax.forecasting.windows import WindowSet, last_windows, rolling_windows
 from chronax.layers.options import at_least, choose
 
@@ -60,11 +59,13 @@ class Forecaster:
         *,
         level: Sequence[float] | None = None,
         quantiles: Sequence[float] | None = None,
+        return_params: bool = False,
         seed: int | None = None,
     ) -> pd.DataFrame:
         """The next `h` steps of every series, in the rows and columns that `NeuralForecast.predict` returns.
 
-        Without `df`, the series stored in the folder are used. `seed` replaces the `random_seed` of a model that draws.
+        Without `df`, the series stored in the folder are used. `return_params` adds a distribution's parameters, if
+        its loss does not already. `seed` replaces the `random_seed` of a model that draws.
         """
         schema, request = self.schema, read_request(level, quantiles)
         panel = self._panel(df, static_df, reach=max(model.settings.history for model in self.models.values()))
@@ -73,8 +74,14 @@ class Forecaster:
         table = {schema.id_col: panel.ids.repeat(self.h), schema.time_col: times}
         scaler = panel.scalers.get(schema.target_col)
         for name, model in self.models.items():
+            conformal = self._conformal_for(name) if request else None
             windows = last_windows(panel, schema.target_col, model.settings, future)
-            for suffix, column in self._columns(name, windows, request, seed).items():
+            values = forecast(model, windows, model.settings.seed if seed is None else seed)
+            if request and conformal:
+                columns = conformal.columns(name, panel.ids, values[..., 0], request)
+            else:
+                columns = named_columns(model, values, request, return_params=return_params)
+            for suffix, column in columns.items():
                 table[name + suffix] = (scaler.invert(column) if scaler else column).astype(np.float32).ravel()
         return pd.DataFrame(table)
 
@@ -114,18 +121,13 @@ class Forecaster:
             raise ValueError("static_df goes with df. Without df, the static columns stored in the folder are used.")
         return self._stored
 
-    def _columns(
-        self, name: str, windows: WindowSet, request: Request | None, seed: int | None
-    ) -> dict[str, np.ndarray]:
-        model: TrainedModel = self.models[name]
-        conformal = request is not None and model.loss.outputs == 1
-        if conformal and self._conformal is None:
+    def _conformal_for(self, name: str) -> Conformal | None:
+        """Where the intervals of a model come from, if not from its own outputs."""
+        if self.models[name].loss.outputs > 1:
+            return None
+        if self._conformal is None:
             raise ValueError(
                 f"{name} forecasts a single value, so level and quantiles need conformal scores, and the folder has "
                 "none. Fit it with prediction_intervals=, or with MQLoss or DistributionLoss."
             )
-        values = forecast(model, windows, model.settings.seed if seed is None else seed)
-        if conformal and request and self._conformal:
-            point = values[..., 0]
-            return {"": point} | self._conformal.columns(name, windows.panel.ids, point, request)
-        return named_columns(model, values, request)
+        return self._conformal

@@ -10,7 +10,6 @@ from flax import nnx
 
 from chronax.blocking import block_size, map_blocks
 from chronax.forecasting.trained import Batch, TrainedModel
-from chronax.forecasting.weights import reseed
 from chronax.forecasting.windows import WindowSet
 
 
@@ -39,10 +38,6 @@ def forecast(model: TrainedModel, windows: WindowSet, seed: int) -> np.ndarray:
 def _compiled(graph: nnx.GraphDef, structure: Any) -> Callable[..., jax.Array]:
     @jax.jit
     def forecast_block(leaves: list[jax.Array], key: jax.Array, batch: Batch) -> jax.Array:
-        model = nnx.merge(graph, jax.tree.unflatten(structure, leaves))
-        model.eval()
-        reseed(model, key)
-        with jax.default_matmul_precision("highest"):
-            return model(batch)
+        return nnx.merge(graph, jax.tree.unflatten(structure, leaves)).forecast(batch, key)
 
     return forecast_block

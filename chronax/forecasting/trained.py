@@ -9,6 +9,7 @@ from flax import nnx
 from chronax.forecasting.losses import Distribution, Loss
 from chronax.forecasting.scalers import Scaling, WindowScaler
 from chronax.forecasting.settings import Settings, Stream
+from chronax.forecasting.weights import reseed
 from chronax.models.windows import Windows
 
 
@@ -52,6 +53,14 @@ class TrainedModel(nnx.Module):
             return self._roll(windows, scaling)
         return self._restore(self.loss.read(self.module(windows)), scaling)
 
+    def forecast(self, batch: Batch, key: jax.Array) -> jax.Array:
+        """The call that `predict` compiles: in eval mode and full precision, drawing from `key`, changing nothing."""
+        model = nnx.clone(self)
+        model.eval()
+        reseed(model, key)
+        with jax.default_matmul_precision("highest"):
+            return model(batch)
+
     def training_loss(self, batch: Batch) -> jax.Array:
         """The loss that neuralforecast minimises: on scaled values, or for a distribution in the data's units."""
         windows, scaled, scaling = self.prepare(batch)
@@ -65,7 +74,7 @@ class TrainedModel(nnx.Module):
 
         A recurrent network sees each target one step late, up to the last but one, and zeros for future `hist`.
         """
-        settings, history = self.settings, self.settings.history
+        settings, history, batch = self.settings, self.settings.history, jax.tree.map(jnp.asarray, batch)
         seen = batch["mask"][:, :history]
         scaled, scaling = self.scaler(batch["y"], seen)
         past = slice(-1 if self.recurrent else history)

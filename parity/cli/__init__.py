@@ -4,6 +4,7 @@ import typer
 
 from parity.cli.check import check
 from parity.cli.replay import replay
+from parity.cli.verify import verify
 from parity.installation import check_installation
 from parity.report import Status
 
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"ignore_unknown_options": True})(check)
 app.command()(replay)
+app.command()(verify)
 
 
 def main() -> None:
