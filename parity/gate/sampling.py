@@ -42,14 +42,14 @@ def draw_pool(configs: st.SearchStrategy[Config], seed: int) -> list[Config]:
 
 def shrink(configs: st.SearchStrategy[Config], seed: int, failing: Config, fails: Callable[[Config], bool]) -> Config:
     """Draws the same pool again, up to `failing`, and lets Hypothesis make that smaller while it still `fails`."""
-    known: dict[str, bool] = {}
+    known: dict[str, bool] = {}  # Hypothesis draws the simplest config first, and never again: it is tried at once
     deadline = time.monotonic() + _SHRINK_SECONDS
 
     def condition(config: Config) -> bool:
         name = repr(config)
         if name == repr(failing):
             known[name] = True
-        elif known and name not in known:
+        elif name not in known and (not known or repr(failing) in known):
             known[name] = time.monotonic() < deadline and fails(config)
         return known.get(name, False)
 

@@ -1,0 +1,204 @@
+"""Proves the cause of a fault: an edit from the catalogue after which the module where it starts is right."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from parity.baseline import Baseline
+from parity.edits.catalogue import Catalogue
+from parity.edits.edit import Edit, Flaw, Side, applied, shown
+from parity.edits.fitting import fit
+from parity.edits.in_port import is_stabilising, port_edits
+from parity.examination import Examination, Reference
+from parity.inputs import Floats
+from parity.jax_side.runner import JaxSide
+from parity.judge import GRADIENTS, VALUES, Verdict
+from parity.location import Forced, locate
+from parity.nests import map_inputs
+from parity.report import Fault
+from parity.runs import Case, Kind, Precision, is_inexact
+from parity.tolerance import Difference, distance
+
+_MOST_FAULTS, _MOST_EDITS = 6, 3
+# The runs of the reference that all the searches may take: as many as `_WORK` pays for, within these bounds.
+_WORK, _FEWEST_RUNS, _MOST_RUNS = 1e9, 24, 600
+# An edit that fits one case by luck does not fit these as well.
+_OTHER_PROBES = ("normal", "wide", "tiny")
+# An edit is worth a proof if it leaves no more than this many allowances, and this share of the error.
+_NEAR, _REST = 64, 1 / 8
+_DRAWING = (Flaw.MODE, Flaw.DROPOUT_RATE)
+
+
+class Outcome(NamedTuple):
+    """A case judged again, after some edits. `error` is what is left where the fault was, as a share of the scale."""
+
+    faults: list[Fault]
+    error: float
+    examination: Examination
+    verdict: Verdict
+
+
+def explain(faults: Sequence[Fault], reference: Reference, examination: Examination) -> None:
+    """Fills in `cause` for each of `faults` that has a proof. The work is bounded, and the same on every machine."""
+    located = [fault for fault in faults if fault.case and fault.precision][:_MOST_FAULTS]
+    for fault in located if isinstance(examination.link.port, JaxSide) else ():
+        fault.cause = _Search(fault, reference, examination, 1 / len(located)).cause()
+
+
+class _Search:
+    """Looks for the cause of `fault`, with `share` of the runs."""
+
+    def __init__(self, fault: Fault, reference: Reference, examination: Examination, share: float) -> None:
+        assert fault.case
+        assert fault.precision
+        self._fault, self._case, self._precision = fault, fault.case, fault.precision
+        self._reference, self._examination = reference, examination
+        self._catalogue = Catalogue(reference.side, fault.case)
+        self._runs = np.clip(share * _WORK / max(self._catalogue.work, 1), _FEWEST_RUNS, _MOST_RUNS)
+        self._known = {known.path for known in examination.tally.report.faults}
+
+    def cause(self) -> str | None:
+        start = self._outcome([], self._case) if self._precision is Precision.FLOAT64 else None
+        self._known |= {fault.path for fault in start.faults} if start else set()
+        return (start and self._mend([], start)) or self._stabilise()
+
+    def _mend(self, made: list[Edit], outcome: Outcome) -> str | None:
+        """An edit that mends one tensor of the module and leaves another wrong is kept, and the search goes on."""
+        for edit in self._promising(made, outcome):
+            edits = [*made, edit]
+            after = self._outcome(edits, self._case)
+            if not after or not {fault.path for fault in after.faults} <= self._known:
+                continue
+            if not (left := self._left(after)):
+                if self._holds_elsewhere(edits):
+                    return _claim(edits, after.error)
+                continue
+            is_progress = len(edits) < _MOST_EDITS and _sign(left) != _sign(self._left(outcome))
+            if is_progress and (cause := self._mend(edits, after)):
+                return cause
+        return None
+
+    def _promising(self, made: list[Edit], outcome: Outcome) -> Iterator[Edit]:
+        """The edits that mend the tensor which shows the fault, and those to draws, which only a proof can try."""
+        if not (fault := self._left(outcome)):
+            return
+        forced, found = Forced(outcome.examination.judge, outcome.verdict), fault.difference
+
+        def residual(edit: Edit) -> np.ndarray | None:
+            assert found
+            self._runs -= 1
+            try:
+                with applied(self._reference.side, [*made, edit]):
+                    expected, actual = forced.pair(found.slot)
+            except Exception:  # the edit does not fit this module
+                return None
+            return np.nan_to_num(expected) - np.nan_to_num(actual) if np.isfinite(distance(expected, actual)) else None
+
+        tried = {(edit.what, edit.modules) for edit in made}
+        for edit in self._catalogue.edits():
+            if fault.path not in self._catalogue.places(edit, forced.paths) or (edit.what, edit.modules) in tried:
+                continue
+            if self._runs <= 0:
+                return
+            if edit.flaw is Flaw.DROPOUT_RATE:
+                yield from _with_rates_of_port(edit, outcome.verdict)
+            elif not found:
+                yield from [edit] if edit.flaw in _DRAWING else []
+            elif found.slot.kind.is_gradient == (edit.flaw is Flaw.GRADIENT):
+                fitted, rest = fit(edit, found, residual)
+                yield from [fitted] if rest <= min(_NEAR * found.allowance, _REST * found.error) else []
+
+    def _stabilise(self) -> str | None:
+        """Rounding cannot be copied into the reference, so here the port is edited, and compiled again."""
+        port, found = self._examination.link.port, self._fault.difference
+        assert isinstance(port, JaxSide)
+        if not found or (self._precision is Precision.FLOAT64 and not found.error < _NEAR**2 * found.allowance):
+            return None
+        parts = {path: part for path, part in port.parts().items() if path == self._fault.path}
+        for edit in filter(is_stabilising, port_edits(parts, self._reference.side.module)):
+            after = self._outcome([], self._case, port.edited(self._fault.path, edit.make))
+            if after and not self._left(after):
+                return _claim([edit], after.error)
+        return None
+
+    def _holds_elsewhere(self, edits: list[Edit]) -> bool:
+        outcomes = (self._outcome(edits, self._like(probe)) for probe in _OTHER_PROBES)
+        return not any(outcome and self._left(outcome) for outcome in outcomes)
+
+    def _like(self, probe: str) -> Case:
+        """Another case of the same shapes and mode, which takes no compilation."""
+
+        def spec(name: str, array: np.ndarray) -> Floats | np.ndarray:
+            is_free = is_inexact(array) and name not in self._case.discrete
+            return Floats(array.shape, not (array.real > 0).all(), array) if is_free else array
+
+        case, seed = self._case, self._case.seed + 1 + _OTHER_PROBES.index(probe)
+        other = self._reference.case(map_inputs(spec, case.inputs), probe, case.mode, seed, gradients=case.gradients)
+        return dataclasses.replace(other, discrete=case.discrete)
+
+    def _outcome(self, edits: list[Edit], case: Case, port: JaxSide | None = None) -> Outcome | None:
+        """`None` unless the case can be judged where the fault is."""
+        self._runs -= 4
+        examination, found = self._examination.fresh(port), self._fault.difference
+        in_gradient = bool(found and found.slot.kind.is_gradient)
+        with applied(self._reference.side, edits):
+            if not isinstance(baseline := self._reference.answer(case), Baseline):
+                return None
+            verdict = examination.verdict(baseline, self._precision)
+            if verdict.raised or verdict.unchecked or {VALUES, in_gradient and GRADIENTS} & verdict.set_aside.keys():
+                return None
+            faults, differences = locate(examination.judge, verdict), verdict.differences
+            if verdict.mismatches and all(fault.path != self._fault.path for fault in faults):
+                differences = self._own_differences(examination, verdict)
+                if not differences:
+                    return None
+        return Outcome(faults, _share(differences, in_gradient), examination, verdict)
+
+    def _own_differences(self, examination: Examination, verdict: Verdict) -> list[Difference]:
+        """With another fault elsewhere, the module is judged on the port's values. None, unless they all agree."""
+        try:
+            forced = Forced(examination.judge, verdict)
+            found, _ = forced.differences()
+        except Exception:  # the other fault gives values that the reference cannot take
+            return []
+        path, before = self._fault.path, self._fault.difference
+        if before and any(d.slot == before.slot for d in found):
+            own = [d for d in found if d.slot == before.slot]
+        else:
+            home = self._catalogue.homes(path, forced.paths)[-1]
+            own = [d for d in found if d.slot.owner == home and d.slot.kind in (Kind.LAYER, Kind.OUTPUT)]
+        return own if all(d.ok for d in own) else []
+
+    def _left(self, outcome: Outcome) -> Fault | None:
+        return next((fault for fault in outcome.faults if fault.path == self._fault.path), None)
+
+
+def _with_rates_of_port(edit: Edit, verdict: Verdict) -> Iterator[Edit]:
+    """A mask is flat in its rate, so nothing can be fitted. The port's own draws tell it."""
+    rates = {round(1 - draw.rate, 6) for draw in verdict.survey.draws if draw.rate is not None} - {edit.was}
+    return (dataclasses.replace(edit, now=rate) for rate in sorted(rates))
+
+
+def _sign(fault: Fault | None) -> object:
+    return fault and (fault.difference.slot if fault.difference else fault.message)
+
+
+def _share(differences: Sequence[Difference], in_gradient: bool) -> float:
+    alike = [d for d in differences if d.slot.kind.is_gradient == in_gradient]
+    return max((d.error for d in alike), default=0) / (max((d.scale for d in alike), default=0) or 1)
+
+
+def _claim(edits: Sequence[Edit], error: float) -> str:
+    first, agree = edits[0], f"they agree to {error:.0e}" if error else "they agree exactly"
+    if first.side is Side.PORT:
+        return f"the port's variance is unstable, as a one-pass variance is; computed in {first.now}, {agree}"
+    claims = [
+        f"{edit.what} is {shown(edit.now)} in the port and {shown(edit.was)} in the reference"
+        + (f" ({edit.source})" if edit.source else "")
+        for edit in edits
+    ]
+    if len(edits) == 1 and isinstance(first.now, float):
+        return f"{claims[0]}; with {shown(first.now)} on both sides {agree}"
+    return f"{', and '.join(claims)}; with the same in the reference {agree}"

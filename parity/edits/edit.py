@@ -1,0 +1,95 @@
+"""What an edit is, and how it is made."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from parity.torch_side.runner import TorchSide
+
+Where = Callable[[], str]
+
+
+class Flaw(StrEnum):
+    """The kinds of edit, in the order in which they are tried as causes: the specific before the general."""
+
+    VARIANCE_FORM = "one-pass variance"
+    MODE = "wrong mode"
+    DROPOUT_RATE = "dropout rate"
+    RUNNING_VARIANCE = "biased running variance"
+    MOMENTUM = "momentum"
+    EPSILON = "epsilon"
+    GELU = "GELU form"
+    SLOPE = "slope"
+    ACTIVATION = "activation"
+    DDOF = "variance divisor"
+    MEDIAN = "median form"
+    KERNEL = "kernel layout"
+    DROPPED_WEIGHT = "dropped bias or gain"
+    PADDING = "padding"
+    MASK = "mask"
+    SWAP = "swapped siblings"
+    LEFT_OUT = "layer left out"
+    HEADS = "head merge"
+    AXES = "axis order"
+    GRADIENT = "stop_gradient"
+    CONSTANT = "constant"
+    FACTOR = "constant factor"
+    ADDED = "layer added"
+
+
+class Side(StrEnum):
+    """An edit to the reference needs no compilation, and makes the same disagreement as its opposite in the port."""
+
+    REFERENCE = "reference"
+    PORT = "port"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Changes `what` from `was` to `now`. Where `now` is a float, any other may be put in its place.
+
+    Modules are named by the reference's paths, so an edit also fits another instance of the same model.
+
+    Attributes:
+        modules: The module that is edited, and any other in which the difference can be said to start.
+        make: In the reference, `(root module, where, now)` gives a context for one call. In the port,
+            `(submodule)` changes it for good.
+        source: The place in the reference's code, if the edit has one.
+    """
+
+    flaw: Flaw
+    what: str
+    was: str | float
+    now: str | float
+    modules: tuple[str, ...]
+    make: Callable[..., Any] = field(compare=False, repr=False)
+    side: Side = Side.REFERENCE
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.what}: {shown(self.was)} -> {shown(self.now)}" + (f" ({self.source})" if self.source else "")
+
+
+def shown(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:.6g}"
+
+
+@contextlib.contextmanager
+def applied(side: TorchSide, edits: Sequence[Edit]) -> Iterator[None]:
+    """Meanwhile, every run of `side` has `edits`."""
+    before = side.around
+
+    @contextlib.contextmanager
+    def around(where: Where) -> Iterator[None]:
+        with before(where), contextlib.ExitStack() as stack:
+            for edit in edits:
+                stack.enter_context(edit.make(side.module, where, edit.now))
+            yield
+
+    side.around = around
+    try:
+        yield
+    finally:
+        side.around = before

@@ -1,0 +1,104 @@
+"""Whether a mutant changes anything: one side against itself, with no part of the gate's cases, tolerance or verdict.
+
+Whatever the suite declares, weights are drawn, both modes and all probes run, and gradients and state count.
+"""
+
+import dataclasses
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from parity.edits.edit import Edit, applied
+from parity.examination import Reference
+from parity.probes import PROBES
+from parity.runs import Case, Inputs, Kind, Precision, Run, Script, Slot
+from parity.sides import PortError, PortSide
+from parity.tolerance import distance, scale_of
+from parity.torch_side.randomness import new_variate
+from parity.torch_side.runner import new_cotangents
+
+# A result has changed if it moves by this share of its scale, and by this many times its own rounding.
+_SHARE, _ROUNDINGS = 1e-10, 100
+
+
+class Unrunnable(Exception):
+    """The edit does not fit: with it, the module raises."""
+
+
+class Effects:
+    """`reference` draws its weights, and is used for nothing else."""
+
+    def __init__(self, reference: Reference, spec: Inputs, seed: int) -> None:
+        self.reference, self._spec, self._seed = reference, spec, seed
+        self._plain: dict[tuple[str, str], tuple[Case, Run] | None] = {}
+
+    def cases(self) -> Iterator[tuple[Case, Run]]:
+        """Those that the reference takes, with its results. The first two are N(0, 1) inputs in each mode."""
+        for probe in PROBES:
+            for mode in ("eval", "train"):
+                if (probe, mode) not in self._plain:
+                    self._plain[probe, mode] = self._answer(self.reference.case(self._spec, probe, mode, self._seed))
+                if answered := self._plain[probe, mode]:
+                    yield answered
+
+    def in_reference(self, edit: Edit) -> bool:
+        side = self.reference.side
+        for case, plain in self.cases():
+            margins = [_SHARE * scale_of(choice.scores) for choice in plain.choices]
+            script = Script(offers=plain.selections, margins=margins)
+            try:
+                with applied(side, [edit]):
+                    mutant = side.run(case, Precision.FLOAT64, script)
+            except Exception as error:
+                raise Unrunnable from error
+            if _moved(plain, mutant):
+                jittered = side.run(case, Precision.FLOAT64, dataclasses.replace(plain.script(), jitter=1))
+                if _moved(plain, mutant, jittered):
+                    return True
+        return False
+
+    def in_port(self, port: PortSide, mutant: PortSide, precision: Precision) -> bool:
+        """In float32, a change is a loss of accuracy: a far larger error than the port's own."""
+        for case, _ in self.cases():
+            exact = _run(port, case, Precision.FLOAT64)
+            try:
+                changed = _run(mutant, case, precision)
+            except PortError as error:
+                raise Unrunnable from error
+            if _moved(exact, changed, _run(port, case, precision), max(_SHARE, _ROUNDINGS * precision.epsilon)):
+                return True
+        return False
+
+    def _answer(self, case: Case) -> tuple[Case, Run] | None:
+        try:
+            return case, self.reference.side.run(case, Precision.FLOAT64)
+        except Exception:  # no port has to take what the reference does not
+            return None
+
+
+def _run(port: PortSide, case: Case, precision: Precision) -> Run:
+    """Each draw's numbers follow from its place, so that a mutant which leaves one out gets the same for the rest."""
+    survey, seen, variates = port.survey(case, precision), Counter[str](), []
+    for draw in survey.draws:
+        seen[draw.path] += 1
+        generator = np.random.default_rng([zlib.crc32(draw.path.encode()), seen[draw.path]])
+        variates.append(None if draw.certain or draw.family == "unrecognised" else new_variate(draw, generator))
+    cotangents = new_cotangents([np.empty(shape) for shape in survey.outputs.values()], case.seed)
+    return port.run(case, precision, Script(variates, cotangents))
+
+
+def _moved(plain: Run, mutant: Run, rounded: Run | None = None, share: float = _SHARE) -> bool:
+    """Whether an output, a gradient or the state differs. `rounded` is `plain` with other rounding."""
+    results = {slot: value for slot, value in plain.tensors.items() if slot.kind is not Kind.LAYER}
+    largest_gradient = max((scale_of(value) for slot, value in results.items() if slot.kind.is_gradient), default=0)
+
+    def limit(slot: Slot) -> float:
+        noise = distance(results[slot], rounded.tensors[slot]) if rounded else 0
+        return max(share * (largest_gradient if slot.kind.is_gradient else scale_of(results[slot])), _ROUNDINGS * noise)
+
+    return any(
+        slot not in mutant.tensors or distance(value, mutant.tensors[slot]) > limit(slot)
+        for slot, value in results.items()
+    )
