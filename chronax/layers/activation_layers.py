@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from chronax.layers.activations import gelu, relu
+from chronax.layers.activations import elu, gelu, relu, selu
 from chronax.layers.options import choose
 
 
@@ -15,8 +15,8 @@ def _leaky(x: jax.Array, slope: float | jax.Array = 0.01) -> jax.Array:
 
 
 FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "CELU": jax.nn.elu,  # the same function while alpha is 1
-    "ELU": jax.nn.elu,
+    "CELU": elu,  # the same function while alpha is 1
+    "ELU": elu,
     "GELU": gelu,
     "Hardshrink": lambda x: jnp.where(jnp.abs(x) <= 0.5, 0, x),
     "Hardswish": lambda x: x * jax.nn.relu6(x + 3) / 6,
@@ -26,7 +26,7 @@ FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "LogSigmoid": jax.nn.log_sigmoid,
     "Mish": jax.nn.mish,
     "ReLU": relu,
-    "SELU": jax.nn.selu,
+    "SELU": selu,
     "SiLU": jax.nn.silu,
     "Sigmoid": jax.nn.sigmoid,
     "Softplus": lambda x: jnp.where(x > 20, x, jax.nn.softplus(x)),  # torch is linear from 20 on

@@ -1,47 +1,13 @@
 """Multi-head attention, full or ProbSparse."""
 
-import math
-
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
+from chronax.layers.dot_product import attention_weights, weighted_values
 from chronax.layers.dropout import Dropout
 from chronax.layers.linear import Linear
 from chronax.layers.sequences import check_sequence
 from chronax.layers.sparse_attention import prob_attention
-
-
-@jax.custom_jvp
-def softmax(scores: jax.Array) -> jax.Array:
-    """Over the last axis. Its derivative is written in terms of its result, which halves attention's training time."""
-    # The minimum changes no finite score. It keeps XLA from fusing a product that made the scores (a scaling, or q·k
-    # for heads of one feature) with the subtraction of their maximum, which gives NaN for large ones.
-    return jax.nn.softmax(jnp.minimum(scores, jnp.finfo(scores.dtype).max))
-
-
-@softmax.defjvp
-def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    weights, change = softmax(*primals), tangents[0]
-    return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
-
-
-def dot_scores(q: jax.Array, k: jax.Array) -> jax.Array:
-    """q·k as `[B, H, L_Q, L_K]`. With the heads moved first, XLA's CPU product is several times faster."""
-    return q.swapaxes(1, 2) @ k.swapaxes(1, 2).mT
-
-
-def weighted_values(weights: jax.Array, v: jax.Array) -> jax.Array:
-    """`[B, L_Q, H, E]`, from weights `[B, H, L_Q, L_K]` and values `[B, L_K, H, E]`."""
-    return (weights @ v.swapaxes(1, 2)).swapaxes(1, 2)
-
-
-def attention_weights(q: jax.Array, k: jax.Array, *, causal: bool) -> jax.Array:
-    """softmax(q·k / sqrt(E)) as `[B, H, L_Q, L_K]`, from `[B, L_Q, H, E]` and `[B, L_K, H, E]`."""
-    scores = dot_scores(q / math.sqrt(q.shape[-1]), k)
-    if causal:
-        scores = jnp.where(jnp.tri(q.shape[1], dtype=bool), scores, -jnp.inf)
-    return softmax(scores)
 
 
 class AttentionLayer(nnx.Module):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from chronax.layers.activations import elu
 from chronax.layers.initializers import Normal, Uniform, fan_in_uniform
 from chronax.layers.norms import BatchNorm
 from chronax.layers.sequences import check_sequence
@@ -65,5 +66,5 @@ class ConvLayer(nnx.Module):
         self.norm = BatchNorm(c_in)
 
     def __call__(self, x: jax.Array, *, use_running_average: bool | None) -> jax.Array:
-        x = jax.nn.elu(self.norm(self.downConv(x), use_running_average=use_running_average))
+        x = elu(self.norm(self.downConv(x), use_running_average=use_running_average))
         return nnx.max_pool(x, (3,), strides=(2,), padding=((1, 1),))

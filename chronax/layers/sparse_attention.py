@@ -5,6 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
+from chronax.layers.dot_product import attention_weights, weighted_values
+
 
 def sample_count(length: int, factor: int) -> int:
     """factor·ceil(ln `length`), kept between 1 and `length`."""
@@ -33,18 +35,14 @@ def prob_attention(
     `q` and the result are `[B, L_Q, H, E]`; `k` and `v` are `[B, L_K, H, E]`. The summary is the mean of the values or,
     if `causal`, their running sum. Selection looks at every query, so even then the result is not strictly causal.
     """
-    batch, n_queries, n_head, head_size = q.shape
+    batch, n_queries, n_head, _ = q.shape
     n_keys = k.shape[1]
     sampled = jax.random.randint(sample_key, (n_queries, sample_count(n_keys, factor)), 0, n_keys, jnp.int32)
     standing = sparsity(jax.lax.stop_gradient(q), jax.lax.stop_gradient(k), sampled)
     _, active = jax.lax.top_k(standing, sample_count(n_queries, factor))
-    rows = (jnp.arange(batch)[:, None, None], active, jnp.arange(n_head)[None, :, None])
+    rows = (jnp.arange(batch)[:, None, None], active.mT, jnp.arange(n_head))
 
     chosen = q.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
-    scores = jnp.einsum("bhue,bshe->bhus", chosen, k) / math.sqrt(head_size)
-    if causal:
-        scores = jnp.where(jnp.arange(n_keys, dtype=active.dtype) <= active[..., None], scores, -jnp.inf)
-    attended = jnp.einsum("bhus,bshe->bhue", jax.nn.softmax(scores), v)
-
+    attended = weighted_values(attention_weights(chosen, k, causal=causal, steps=active), v)
     lazy = v.cumsum(1) if causal else jnp.broadcast_to(v.mean(1, keepdims=True), q.shape)
     return lazy.at[rows].set(attended, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)

@@ -12,6 +12,7 @@ from flax import nnx
 from scipy import stats
 
 from chronax import informer_layers as layers
+from chronax.layers.activations import elu
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(2, 7, 6)).astype(np.float32)
@@ -141,6 +142,16 @@ def test_fixed_tables_are_not_trained_and_a_missing_row_is_nan():
     assert np.isnan(embedded).all(-1).tolist() == [[False, True, True]]
     expected = layers.sinusoid_position_embedding(32, 5)[np.array([12, 31, 6, 23])].sum(0)
     np.testing.assert_allclose(embedded[0, 0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_head", [2, 6])
+def test_compiled_attention_stays_finite_on_large_inputs(n_head):
+    attend = jax.jit(CASES["AttentionLayer"][1])
+    assert np.isfinite(attend(build("AttentionLayer", n_head=n_head, mask_flag=False), X * 1e6)).all()
+
+
+def test_elu_keeps_its_slope_far_below_zero():
+    np.testing.assert_allclose(jax.grad(elu)(-30.0), math.exp(-30), rtol=1e-6)
 
 
 @pytest.mark.parametrize("mask_flag", [False, True])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from chronax.layers import BatchNorm, Constant, Dropout, Linear, activations
-from chronax.layers.attention import attention_weights, dot_scores, softmax, weighted_values
+from chronax.layers.dot_product import attention_weights, dot_scores, softmax, weighted_values
 
 
 class ResidualAttention(nnx.Module):
@@ -37,7 +37,7 @@ class PlainAttention(nnx.Module):
         self.drops_in_eval = drops_in_eval
         self.weight_dropout = Dropout(dropout, rngs=rngs)
 
-    def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, previous: None) -> tuple[jax.Array, ...]:
+    def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, previous: object) -> tuple[jax.Array, ...]:
         weights = attention_weights(q, k, causal=False)
         weights = self.weight_dropout(weights, deterministic=False if self.drops_in_eval else None)
         return (weighted_values(weights, v),)

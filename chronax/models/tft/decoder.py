@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from chronax.layers import Dropout, LayerNorm, Linear
-from chronax.layers.attention import attention_weights
+from chronax.layers.dot_product import attention_weights
 from chronax.models.tft.gates import EPSILON, GLU, GRN
 
 

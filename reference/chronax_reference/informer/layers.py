@@ -58,19 +58,24 @@ def _is_active(products: Tensor, factor: int) -> Tensor:
     return torch.zeros_like(sparsity, dtype=torch.bool).scatter(2, sparsity.topk(u).indices, True)
 
 
+class _RingConv(nn.Conv1d):
+    """A circular convolution of `[B, C, L]`. Unlike torch's, it may go round the sequence more than once."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        length, padding = input.shape[2], int(self.padding[0])
+        return functional.conv1d(input[..., torch.arange(-padding, length + padding) % length], self.weight, self.bias)
+
+
 class ConvLayer(nn.Module):
     """Distilling, which about halves the length."""
 
     def __init__(self, c_in: int, *, padding: int = 1) -> None:
         super().__init__()
-        self.padding = padding
-        self.downConv = nn.Conv1d(c_in, c_in, 3)
+        self.downConv = _RingConv(c_in, c_in, 3, padding=padding)
         self.norm = nn.BatchNorm1d(c_in)
 
     def forward(self, x: Tensor) -> Tensor:
-        length = x.shape[1]
-        ring = x[:, torch.arange(-self.padding, length + self.padding) % length]
-        return functional.max_pool1d(functional.elu(self.norm(self.downConv(ring.mT))), 3, 2, 1).mT
+        return functional.max_pool1d(functional.elu(self.norm(self.downConv(x.mT))), 3, 2, 1).mT
 
 
 class _Layer(nn.Module):

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from chronax.layers.attention import softmax
+from chronax.layers.dot_product import softmax
 
 
 def test_large_scores_from_a_product_give_all_the_weight_to_the_largest():

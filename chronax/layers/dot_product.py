@@ -1,0 +1,42 @@
+"""Scaled dot-product attention, in steps."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+
+@jax.custom_jvp
+def softmax(scores: jax.Array) -> jax.Array:
+    """Over the last axis. Its derivative is written in terms of its result, which halves attention's training time."""
+    # The minimum changes no finite score. It keeps XLA from fusing a product that made the scores (a scaling, or q·k
+    # for heads of one feature) with the subtraction of their maximum, which gives NaN for large ones.
+    return jax.nn.softmax(jnp.minimum(scores, jnp.finfo(scores.dtype).max))
+
+
+@softmax.defjvp
+def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    weights, change = softmax(*primals), tangents[0]
+    return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
+
+
+def dot_scores(q: jax.Array, k: jax.Array) -> jax.Array:
+    """q·k as `[B, H, L_Q, L_K]`. With the heads moved first, XLA's CPU product is several times faster."""
+    return q.swapaxes(1, 2) @ k.swapaxes(1, 2).mT
+
+
+def weighted_values(weights: jax.Array, v: jax.Array) -> jax.Array:
+    """`[B, L_Q, H, E]`, from weights `[B, H, L_Q, L_K]` and values `[B, L_K, H, E]`."""
+    return (weights @ v.swapaxes(1, 2)).swapaxes(1, 2)
+
+
+def attention_weights(q: jax.Array, k: jax.Array, *, causal: bool, steps: jax.Array | None = None) -> jax.Array:
+    """softmax(q·k / sqrt(E)) as `[B, H, L_Q, L_K]`, from `[B, L_Q, H, E]` and `[B, L_K, H, E]`.
+
+    If `causal`, a query sees the keys up to its own step. `steps`, `[B, H, L_Q]`, gives those if they are not 0, 1, ...
+    """
+    scores = dot_scores(q / math.sqrt(q.shape[-1]), k)
+    if causal:
+        steps = jnp.arange(q.shape[1]) if steps is None else steps
+        scores = jnp.where(jnp.arange(k.shape[1], dtype=steps.dtype) <= steps[..., None], scores, -jnp.inf)
+    return softmax(scores)
