@@ -9,6 +9,8 @@ a window costs 1.5·N·C·(C + 2·T) multiplications a period, against T·C²·1
 much as four windows would tap by tap, whatever the batch.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,11 +35,11 @@ def folded_convolution(x: jax.Array, kernel: jax.Array, periods: jax.Array, leng
     `[S, S, C, D]` for an odd S, each period is one of `periods_of(length)`, and the result is `[K, cells, B, D]`.
     """
     reach = len(kernel) // 2
-    ring = max(np.prod(_grid(length, period, reach)) for period in periods_of(length))
+    ring = max(math.prod(_grid(length, period, reach)) for period in periods_of(length).tolist())
     signal_waves, kernel_waves, inverse_waves = (jnp.asarray(waves, x.dtype) for waves in _waves(ring))
     frequencies = jnp.arange(ring // 2 + 1)
     repeats = jnp.where(2 * frequencies % ring == 0, 1, 2)[:, None].astype(x.dtype)
-    down, right = np.indices(kernel.shape[:2]).reshape(2, -1) - reach
+    down, right = jnp.indices(kernel.shape[:2]).reshape(2, -1) - reach
     taps = kernel.reshape(-1, *kernel.shape[2:])
 
     def at(waves: jax.Array, places: jax.Array) -> jax.Array:

@@ -4,21 +4,22 @@ A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XL
 faster than complex ones, and a matrix transforms only the steps and frequencies that are wanted.
 """
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
 
-def dft_matrix(length: int, frequencies: ArrayLike, dtype: DTypeLike) -> jax.Array:
+def dft_matrix(length: int, frequencies: Sequence[int], dtype: DTypeLike) -> jax.Array:
     """exp(-2πi·f·t / length) as `[2, F, length]`: a signal's product with it is `rfft` at those frequencies."""
-    return jnp.asarray(_waves(length, np.asarray(frequencies)), dtype)
+    return jnp.asarray(_waves(length, frequencies), dtype)
 
 
-def inverse_dft_matrix(length: int, frequencies: ArrayLike, dtype: DTypeLike) -> jax.Array:
+def inverse_dft_matrix(length: int, frequencies: Sequence[int], dtype: DTypeLike) -> jax.Array:
     """`[2, F, length]`: summed against a spectrum over the first two axes it is `irfft`, other frequencies being 0."""
-    frequencies = np.asarray(frequencies)
-    copies = np.where(2 * frequencies % length == 0, 1, 2)  # The others also stand for their mirror images.
+    copies = np.where(2 * np.asarray(frequencies) % length == 0, 1, 2)  # 2: it has a mirror image.
     return jnp.asarray(_waves(length, frequencies) * (copies / length)[:, None], dtype)
 
 
@@ -28,7 +29,7 @@ def complex_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.stack(jnp.split(product, 2, axis=-1))
 
 
-def _waves(length: int, frequencies: np.ndarray) -> np.ndarray:
+def _waves(length: int, frequencies: Sequence[int]) -> np.ndarray:
     phase = np.outer(frequencies, np.arange(length)) % length
     angle = 2 * np.pi * phase / length
     return np.stack([np.cos(angle), np.where(2 * phase == length, 0.0, -np.sin(angle))])

@@ -5,6 +5,7 @@ as `[K, cells, B, C]` for K periods, and `chronax.layers.folded_convolution` con
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -39,13 +40,12 @@ class Inception(nnx.Module):
         self.kernels = nnx.List(convolution(2 * reach + 1) for reach in range(num_kernels))
 
     def __call__(self, images: jax.Array, periods: jax.Array, length: int, cells: int) -> jax.Array:
-        count = len(self.kernels)
-        kernel = sum(
+        kernels = [
             jnp.pad(each.kernel[...], [(margin, margin)] * 2 + [(0, 0)] * 2)
             for margin, each in enumerate(reversed(self.kernels))
-        )
-        bias = sum(each.bias[...] for each in self.kernels)
-        return folded_convolution(images, kernel / count, periods, length, cells) + bias / count
+        ]
+        bias = jnp.stack([jnp.asarray(each.bias) for each in self.kernels]).mean(0)
+        return folded_convolution(images, jnp.stack(kernels).mean(0), periods, length, cells) + bias
 
 
 class TimesBlock(nnx.Module):
@@ -55,7 +55,7 @@ class TimesBlock(nnx.Module):
         self, hidden_size: int, conv_hidden_size: int, *, top_k: int, num_kernels: int, rngs: nnx.Rngs
     ) -> None:
         self.top_k = top_k
-        self.conv = nnx.List(
+        self.conv: nnx.List[Callable[..., jax.Array]] = nnx.List(
             [
                 Inception(hidden_size, conv_hidden_size, num_kernels, rngs=rngs),
                 gelu,

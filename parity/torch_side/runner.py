@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.autograd.graph import allow_mutation_on_saved_tensors
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from parity.nests import map_inputs, named_leaves, to_numpy
 from parity.runs import Case, Inputs, Kind, Precision, Run, Script, Slot, is_inexact
@@ -57,7 +59,7 @@ class TorchSide:
         inputs, differentiable = self._load(case, precision, jitter)
         operations = Operations(script, case.seed, jitter, capture.where)
         wide = precision is Precision.FLOAT64
-        with _settings(precision, case.seed), torch.enable_grad(), keep_saved():
+        with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
             widening = Widening(self.casts, capture.where) if wide else contextlib.nullcontext()
             with operations, widening, self.around(capture.where):
                 result = self._call(self.module, *inputs.args, **inputs.kwargs)
@@ -135,15 +137,18 @@ def _backward(outputs: Sequence[torch.Tensor], cotangents: Sequence[np.ndarray],
 
 
 @contextlib.contextmanager
-def _settings(precision: Precision, seed: int) -> Iterator[None]:
+def torch_settings(precision: Precision, seed: int) -> Iterator[None]:
     """Sets torch's default dtype and seed, and turns off oneDNN, which may multiply in bfloat16."""
     mkldnn: Any = torch.backends.mkldnn
     dtype, random_state, enabled = torch.get_default_dtype(), torch.get_rng_state(), mkldnn.enabled
     torch.set_default_dtype(getattr(torch, str(precision)))
     torch.default_generator.manual_seed(seed)
     mkldnn.enabled = False
+    # Fused attention rebuilds its weights for the gradient from a rounded log-sum, so large scores make it inexact.
+    attention = sdpa_kernel(SDPBackend.MATH) if precision is Precision.FLOAT64 else contextlib.nullcontext()
     try:
-        yield
+        with attention, warnings.catch_warnings(action="ignore"):  # they would be about our probes, not the user's data
+            yield
     finally:
         torch.set_default_dtype(dtype)
         torch.set_rng_state(random_state)
