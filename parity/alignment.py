@@ -33,7 +33,9 @@ def best_fit(
         if distance(candidates[key], layout.apply(actual)) <= enough(key):
             return key, layout
     with np.errstate(all="ignore"):
-        return min(fits, key=lambda fit: np.nanmean(np.abs(candidates[fit[0]] - fit[1].apply(actual))))
+        gaps = [np.nan_to_num(np.abs(candidates[key] - layout.apply(actual))).mean() for key, layout in fits]
+    # Where a fault leaves none of them near, the nearest is so by chance, and the plainest is the better guess.
+    return fits[int(np.argmin(gaps))] if min(gaps) < gaps[0] / 2 else fits[0]
 
 
 def differences(baseline: Baseline, run: Run, outputs: Mapping[str, str], precision: Precision) -> list[Difference]:

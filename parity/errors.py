@@ -15,5 +15,18 @@ def summarize(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}{where}"
 
 
+def is_ours(error: BaseException) -> bool:
+    """Whether the harness's own code raised it, so that it says nothing about the port.
+
+    A `TypeError` there comes of calling the port with arguments that it does not take.
+    """
+    frames = traceback.extract_tb(error.__traceback__)
+    return bool(frames) and _in_harness(Path(frames[-1].filename)) and not isinstance(error, TypeError)
+
+
+def _in_harness(file: Path) -> bool:
+    return file.is_relative_to(_HARNESS) and not file.is_relative_to(_HARNESS / "suites")
+
+
 def _is_users(file: Path) -> bool:
-    return _FRAMEWORKS.isdisjoint(file.parts) and (not file.is_relative_to(_HARNESS) or "suites" in file.parts)
+    return _FRAMEWORKS.isdisjoint(file.parts) and not _in_harness(file)

@@ -10,12 +10,12 @@ from parity.baseline import Baseline
 from parity.constants import make_exact
 from parity.errors import summarize
 from parity.judge import Judge, Verdict
-from parity.linking import Link, describe, link
+from parity.linking import Description, Link, describe, link
 from parity.location import locate
-from parity.probes import TYING, draw_inputs
+from parity.probes import EXAMPLE, TYING, draw_inputs
 from parity.report import Fault
 from parity.reporting.text import place
-from parity.runs import Case, Inputs, Kind, Precision, is_rounded
+from parity.runs import Case, Inputs, Kind, Precision
 from parity.settings import Settings
 from parity.sides import PortSide
 from parity.tally import Tally
@@ -67,7 +67,7 @@ class Examination:
 
     def add_faults(self, faults: Sequence[Fault]) -> None:
         report = self.tally.report
-        known = {fault.path for fault in report.faults}
+        known = {fault.path for fault in report.faults} | {fault.caller for fault in report.faults}
         report.faults += [fault for fault in faults if fault.path not in known]
         self.tally.note(self.link.hints if report.faults else ())
 
@@ -76,10 +76,7 @@ class Examination:
         if verdict.failed and precision is Precision.FLOAT64:
             verdict = self._allowing_float32(verdict, final)
         if not (self._strict or verdict.results_differ or verdict.faults):
-            self.judge.apart |= {d.slot.name for d in verdict.mismatches if d.error > _ANOTHER_VALUE * d.scale}
-            verdict.differences = [
-                d for d in verdict.differences if d.slot.kind is not Kind.LAYER or d.slot.name not in self.judge.apart
-            ]
+            self._excuse_layers(verdict, final)
         if verdict.survey.untraceable:
             verdict.notes.append(f"The port cannot be traced, so it ran without jit: {verdict.survey.untraceable}")
         if verdict.survey.casts and not verdict.survey.stays_narrow and not self._strict:
@@ -89,6 +86,15 @@ class Examination:
             places = ", ".join(map(place, sorted(baseline.side.casts)))
             verdict.notes.append(f"The reference asks for float32 in {places}. {_WIDENED}")
         return verdict
+
+    def _excuse_layers(self, verdict: Verdict, final: bool) -> None:
+        """On an extreme probe, a layer may differ to no effect only there, so it is not excused in other cases."""
+        apart = {d.slot.name for d in verdict.mismatches if d.error > _ANOTHER_VALUE * d.scale}
+        verdict.differences = [
+            d for d in verdict.differences if d.slot.kind is not Kind.LAYER or d.slot.name not in apart
+        ]
+        if final and verdict.baseline.case.probe in (EXAMPLE, "normal"):
+            self.judge.apart |= apart
 
     def _allowing_float32(self, verdict: Verdict, final: bool) -> Verdict:
         """A side that rounds to float32 by itself cannot agree to float64 rounding."""
@@ -113,14 +119,10 @@ class Examination:
         casts = verdict.survey.casts if verdict.survey.stays_narrow else []
         leaks = [f"the port casts to float32 or less in {where}" for where in casts]
         leaks += [f"the port's constant {name} was rounded to float32" for name in self.link.rounded]
-        if side := verdict.baseline.side:
-            leaks += [
-                f"the reference's constant {key} was rounded to float32 (`constants=` takes its formula)"
-                for key, value in (side.state.weights | side.state.unstored).items()
-                if side.state.aliases.get(key, key) not in self.link.held
-                and is_rounded(value)
-                and verdict.baseline.feels_rounding_of(key, value)
-            ]
+        leaks += [
+            f"the reference's constant {key} was rounded to float32 (`constants=` takes its formula)"
+            for key in verdict.baseline.rounded_constants(self.link.held)
+        ]
         return leaks
 
 
@@ -132,6 +134,10 @@ class Reference:
             raise TypeError(f"The reference must be a torch.nn.Module, got {type(module).__name__}.")
         self.side, self._settings = TorchSide(module, settings.call_reference), settings
         self._exact, self._faults = make_exact(self.side.state, settings.constants)
+
+    def description(self) -> tuple[Description, list[Fault]]:
+        """What a port is joined to, and the faults in the declared constants."""
+        return describe(self.side, self._exact), self._faults
 
     def link(self, port: Any, settings: Settings | None = None, **flags: bool) -> Link:
         linked = link(describe(self.side, self._exact), port, settings or self._settings, **flags)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from parity import ties
 from parity.alignment import differences, pair_outputs
 from parity.baseline import Baseline
 from parity.draws import Bindings, Pairing
@@ -131,16 +132,29 @@ class Judge:
         verdict = dataclasses.replace(blank, faults=list(blank.faults), set_aside={})
         outputs = pair_outputs([slot.name for slot in exact.of(Kind.OUTPUT)], list(blank.survey.outputs)) or {}
         verdict.script = Script(pairing.variates(exact.draws, bindings), _cotangents(exact, blank.survey, outputs))
-        run = verdict.run = self.port.run(baseline.case, blank.precision, verdict.script)
-        for slot in exact.of(Kind.STATE):
-            if slot.name in self._held:
-                run.tensors.setdefault(slot, blank.precision.cast(baseline.case.weights[slot.name]))
-        self._measure(verdict, outputs)
-        if verdict.mismatches and (steered := baseline.yielding(run.selections, blank.standard)) is not baseline:
-            verdict.baseline = steered
-            self._measure(verdict, outputs)
+        run = self._run(verdict, outputs)
+        for _ in range(2 * len(run.selections)) if verdict.mismatches else ():  # a tie can change the next selection
+            if not (script := baseline.imposing(verdict.script, run.selections, blank.standard)):
+                break
+            verdict.script, verdict.set_aside = script, {}
+            run = self._run(verdict, outputs)
+        for offers in ties.either_end(exact.choices, run.selections):
+            if verdict.mismatches and (steered := baseline.yielding(offers, blank.standard)) is not baseline:
+                other = dataclasses.replace(verdict, baseline=steered, set_aside={})
+                self._measure(other, outputs)
+                if verdict.baseline is baseline or other.misfit < verdict.misfit:
+                    verdict, run.selections = other, offers
         verdict.faults += _wrongly_trained(exact, run)
         return verdict
+
+    def _run(self, verdict: Verdict, outputs: dict[str, str]) -> Run:
+        case = verdict.baseline.case
+        verdict.run = self.port.run(case, verdict.precision, verdict.script)
+        for slot in verdict.baseline.exact.of(Kind.STATE):
+            if slot.name in self._held:
+                verdict.run.tensors.setdefault(slot, verdict.precision.cast(case.weights[slot.name]))
+        self._measure(verdict, outputs)
+        return verdict.run
 
     def _measure(self, verdict: Verdict, outputs: dict[str, str]) -> None:
         baseline = verdict.baseline

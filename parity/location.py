@@ -35,6 +35,9 @@ def locate(judge: Judge, verdict: Verdict, *, final: bool = True, forced: bool =
         blames = _local_blames(judge, verdict) if forced else []
         blames = (blames or [_first_blame(verdict)]) if final else [b for b in blames if _is_certain(b, verdict)]
         explained = {fault.path: fault for fault in faults} | {owner_of(fault.path): fault for fault in faults}
+        for fault in faults:
+            if any(blame.path == owner_of(fault.path) != fault.path for blame in blames):
+                fault.caller = owner_of(fault.path)
         located = [explained.get(blame.path) or _fault(blame, verdict) for blame in blames]
         faults = located + faults
     for fault in faults:
@@ -54,9 +57,10 @@ def _fault(blame: Blame, verdict: Verdict) -> Fault:
     paired = verdict.baseline.side.paths if verdict.baseline.side else ()
     for path in [*theirs, *ours]:
         if theirs[path] != ours[path] and path in paired and _caller(path, verdict) == blame.path:
-            message = f"the reference calls it {theirs[path]} times, and the port {ours[path]}"
+            user, other = ("reference", "port") if theirs[path] else ("port", "reference")
+            message = f"the {user} calls it, and the {other} never does, nor uses all its weights"
             if 0 in (theirs[path], ours[path]) and _matters(path, verdict):
-                return Fault(path, message, difference=blame.difference)
+                return Fault(path, message, caller=blame.path, difference=blame.difference)
     return Fault(blame.path, blame.message, difference=blame.difference)
 
 
@@ -83,7 +87,7 @@ def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
     if not (isinstance(judge.port, JaxSide) and verdict.baseline.side):
         return []
     try:
-        found, callers = _local_differences(judge.port, judge.apart, verdict)
+        found, callers = Forced(judge, verdict).differences()
     except Exception:  # the port's values may be more than the reference can take; `_first_blame` still holds
         return []
     wrong = [d for d in found if not d.ok]
@@ -102,24 +106,38 @@ def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
     return [blame for blame in blames if not harmless(blame)] or blames
 
 
-def _local_differences(port: JaxSide, apart: set[str], verdict: Verdict) -> tuple[list[Difference], dict[Slot, str]]:
-    baseline, side = verdict.baseline, verdict.baseline.side
-    assert side
-    case = dataclasses.replace(baseline.case, gradients=bool(verdict.script.cotangents))
-    run = port.run(case, verdict.precision, verdict.script, inner=True)
-    paths = {path for path, calls in run.calls.items() if baseline.exact.calls[path] == calls} - apart
-    forcing = Forcing(paths, run)
-    exact = side.run(case, Precision.FLOAT64, baseline.script(run.selections, verdict.standard), forcing)
-    rough = side.run(case, Precision.FLOAT32, exact.script(), Forcing(paths, run, forcing.fits))
-    tolerance, actuals = Tolerance(exact.tensors, rough.tensors), _results(verdict, run) | forcing.actual
-    found = [
-        Difference(
-            s, distance(x, actuals[s]), tolerance.allowance(s, verdict.standard), tolerance.scales[s], x, actuals[s]
-        )
-        for s, x in exact.tensors.items()
-        if s in actuals and tolerance.covers(s, verdict.standard)
-    ]
-    return found, forcing.callers
+class Forced:
+    """Runs of the reference on the port's values at the edges of every layer. They show each layer's own error."""
+
+    def __init__(self, judge: Judge, verdict: Verdict) -> None:
+        baseline = verdict.baseline
+        assert baseline.side
+        assert isinstance(judge.port, JaxSide)
+        self._verdict, self._side = verdict, baseline.side
+        self._case = dataclasses.replace(baseline.case, gradients=bool(verdict.script.cotangents))
+        self._run = run = judge.port.run(self._case, verdict.precision, verdict.script, inner=True)
+        self._script = baseline.script(run.selections, verdict.standard)
+        self.paths = {path for path, calls in run.calls.items() if baseline.exact.calls[path] == calls} - judge.apart
+
+    def pair(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        """One tensor of the reference's and of the port's, at the cost of a single run."""
+        case, forcing = dataclasses.replace(self._case, gradients=slot.kind.is_gradient), Forcing(self.paths, self._run)
+        exact = self._side.run(case, Precision.FLOAT64, self._script, forcing)
+        return exact.tensors[slot], (_results(self._verdict, self._run) | forcing.actual)[slot]
+
+    def differences(self) -> tuple[list[Difference], dict[Slot, str]]:
+        """Every tensor of both sides, and for each edge the module that called the layer."""
+        side, run, standard = self._side, self._run, self._verdict.standard
+        forcing = Forcing(self.paths, run)
+        exact = side.run(self._case, Precision.FLOAT64, self._script, forcing)
+        rough = side.run(self._case, Precision.FLOAT32, exact.script(), Forcing(self.paths, run, forcing.fits))
+        tolerance, actuals = Tolerance(exact.tensors, rough.tensors), _results(self._verdict, run) | forcing.actual
+        found = [
+            Difference(s, distance(x, actuals[s]), tolerance.allowance(s, standard), tolerance.scales[s], x, actuals[s])
+            for s, x in exact.tensors.items()
+            if s in actuals and tolerance.covers(s, standard)
+        ]
+        return found, forcing.callers
 
 
 def _results(verdict: Verdict, run: Run) -> dict[Slot, np.ndarray]:

@@ -26,7 +26,8 @@ class Tally:
             self._list_layers(verdict, paired, apart)
             self.note(verdict.notes)
             self.report.unchecked += [why for why in verdict.unchecked if why not in self.report.unchecked]
-        if reason := next((why for verdict in verdicts for why in verdict.set_aside.values()), None):
+        reasons = (v.set_aside[what] for v in verdicts for what in (VALUES, GRADIENTS) if what in v.set_aside)
+        if reason := next(reasons, None):
             self.report.set_aside[reason] += 1
         elif not any(verdict.unchecked for verdict in verdicts):
             self.report.judged += 1
@@ -62,11 +63,11 @@ class Tally:
             (self._set_aside if aside else self._judged)[check] += 1
 
     def _measure(self, verdict: Verdict) -> None:
-        precision, tolerance = str(verdict.precision), verdict.baseline.tolerance
+        precision = str(verdict.precision)
         for found in verdict.differences:
             slot = found.slot
-            if slot.kind is Kind.GRADIENT:
-                used = found.scale > 1e-12 * tolerance.largest_gradient
+            if slot.kind is Kind.GRADIENT and verdict.standard is Precision.FLOAT64:
+                used = found.scale > found.allowance
                 self._weights[slot.name] = self._weights.get(slot.name, False) or used
             if slot.kind not in (Kind.LAYER, Kind.OUTPUT) or not (found.scale and found.allowance):
                 continue

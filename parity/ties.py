@@ -38,6 +38,33 @@ def disputed(choices: Sequence[Choice], offers: Sequence[np.ndarray], margins: S
     )
 
 
+def impositions(choices: Sequence[Choice], offers: Sequence[np.ndarray], margins: Sequence[float]) -> list[np.ndarray]:
+    """`take_offer` the other way round: each offer with the reference's indices where it is as good, and else -1."""
+    imposed, left = [np.full(offer.shape, -1, np.int32) for offer in offers], dict(enumerate(offers))
+    for choice, margin in zip(choices, margins, strict=False):
+        fits = (
+            (number, places)
+            for number, offer in left.items()
+            for places in _readings(np.arange(offer.size).reshape(offer.shape), choice)
+            if offer.size and _as_good(offer.ravel()[places], choice, margin)
+        )
+        if fit := next(fits, None):
+            own, new, places = left.pop(fit[0]), imposed[fit[0]], fit[1]
+            if not np.array_equal(own.ravel()[places], choice.indices):
+                new.ravel()[places] = choice.indices
+                for row in np.ndindex(own.shape[:-1]):  # the rest of a whole sorting order
+                    rest = new[row] < 0
+                    new[row][rest] = np.resize(own[row][~np.isin(own[row], new[row])], rest.sum())
+    return imposed
+
+
+def either_end(choices: Sequence[Choice], offers: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """A port that sorts takes the first k or the last. Where all scores tie, only its results tell which."""
+    counts = {choice.indices.shape[-1] for choice in choices}
+    turned = [offer if offer.shape[-1] in counts else offer[..., ::-1] for offer in offers]
+    return [offers] if all(a is b for a, b in zip(offers, turned, strict=True)) else [offers, turned]
+
+
 def _readings(offer: np.ndarray, choice: Choice) -> list[np.ndarray]:
     """An offer is k indices a row, or a whole sorting order from either end, with its other axes in any order."""
     *rows, count = choice.indices.shape

@@ -39,7 +39,7 @@ class Difference:
     def __str__(self) -> str:
         if self.misshapen:
             return f"shape {list(self.actual.shape)} in the port and {list(self.expected.shape)} in the reference"
-        gaps = _gaps(self.expected, self.actual)
+        gaps = element_gaps(self.expected, self.actual)
         index = np.unravel_index(gaps.argmax(), gaps.shape)
         return (
             f"worst element {[int(i) for i in index]}: port {self.actual[index].item():.17g}, "
@@ -56,10 +56,10 @@ def scale_of(array: np.ndarray) -> float:
 
 def distance(expected: np.ndarray, actual: np.ndarray) -> float:
     """The largest gap between two elements. Shapes must be equal, and NaN or infinity matches only itself."""
-    return float(_gaps(expected, actual).max(initial=0)) if expected.shape == actual.shape else np.inf
+    return float(element_gaps(expected, actual).max(initial=0)) if expected.shape == actual.shape else np.inf
 
 
-def _gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+def element_gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.asarray(np.abs((expected if is_inexact(expected) else expected.astype(np.float64)) - actual))
     undefined = np.isnan(gaps)
@@ -72,7 +72,8 @@ def _gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
 def allowance(own_error: float, scale: float, precision: Precision) -> float:
     """The allowance for a tensor on which the reference's float32 run is `own_error` from its float64 run."""
     noise = max(own_error, Precision.FLOAT32.epsilon * scale)
-    return MULTIPLE[precision] * noise * precision.epsilon / Precision.FLOAT32.epsilon
+    underflow = float(np.finfo(precision.value[0]).tiny) / precision.epsilon  # XLA flushes denormal numbers to zero
+    return max(MULTIPLE[precision] * noise * precision.epsilon / Precision.FLOAT32.epsilon, underflow)
 
 
 class Tolerance:

@@ -22,7 +22,11 @@ def rounds(equation: Any) -> bool:
     variables = [*equation.invars, *equation.outvars]
     if equation.primitive.name == "convert_element_type" and not _is_inexact(variables[0].aval):
         return False
-    return any(_is_inexact(v.aval) and jnp.finfo(v.aval.dtype).bits < 64 for v in variables)
+    return any(map(is_narrow, variables))
+
+
+def is_narrow(variable: Any) -> bool:
+    return _is_inexact(variable.aval) and jnp.finfo(variable.aval.dtype).bits < 64
 
 
 def source_of(equation: Any) -> str:

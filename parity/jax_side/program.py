@@ -54,8 +54,17 @@ class Program:
         self.hidden_draws = [s for s in needed if "draw" in self._holds(s.equation) and not sampler_of(s.equation)]
 
     def narrow_places(self) -> list[str]:
-        """The first place in each module that works in float32 or less."""
-        places = {step.scope: step.equation for step in reversed(self.steps) if casts.rounds(step.equation)}
+        """The first place in each module that starts to work in float32 or less."""
+        places: dict[str, Any] = {}
+        narrowed: set[int] = set()
+        for step in self.steps:
+            inherits = not narrowed.isdisjoint(step.inputs)
+            if casts.rounds(step.equation) and not inherits:
+                places.setdefault(step.scope, step.equation)
+            if inherits or casts.rounds(step.equation):
+                narrowed.update(
+                    n for n, v in zip(step.outputs, step.equation.outvars, strict=True) if casts.is_narrow(v)
+                )
         return [f"{scope or 'the top module'} ({casts.source_of(equation)})" for scope, equation in places.items()]
 
     def stays_narrow(self) -> bool:
@@ -65,7 +74,9 @@ class Program:
         rounded = any(is_rounded(np.asarray(constant)) for constant in constants)
         return rounded or any(not self._widens or casts.is_opaque(step.equation) for step in narrow)
 
-    def evaluate(self, args: Sequence[Any], variates: Sequence[Any], tap: Tap) -> tuple[list[Any], list[Any]]:
+    def evaluate(
+        self, args: Sequence[Any], variates: Sequence[Any], tap: Tap, imposed: Sequence[Any] = ()
+    ) -> tuple[list[Any], list[Any]]:
         """The outputs and the selections. `variates` has an entry for each of `draws`; `None` lets it draw."""
         given = {step.outputs[0]: variate for step, variate in zip(self.draws, variates, strict=True)}
         values = self._constants | dict(zip(self.inputs, args, strict=True))
@@ -80,6 +91,8 @@ class Program:
                 results = _bind(step.equation, operands, self._widens)
                 if (axis := _selection_axis(step.equation)) is not None:
                     selections.append(jnp.moveaxis(results[-1], axis, -1))
+                    if imposed:
+                        results = _impose(imposed[len(selections) - 1], axis, operands, results)
             values.update(zip(step.outputs, results, strict=True))
         return [values[number] for number in self.outputs], selections
 
@@ -165,6 +178,14 @@ def _selection_axis(equation: Any) -> int | None:
         return params.get("axis", -1)
     is_argsort = equation.primitive.name == "sort" and len(equation.outvars) > 1
     return params["dimension"] if is_argsort and jnp.issubdtype(equation.outvars[-1].aval.dtype, jnp.integer) else None
+
+
+def _impose(indices: Any, axis: int, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """The results of a top-k or a sort that took `indices`, wherever those are not negative."""
+    indices = jnp.moveaxis(indices, -1, axis)
+    taken = [jnp.take_along_axis(x, jnp.maximum(indices, 0), axis) for x in operands[: len(results) - 1]]
+    pairs = zip([*taken, indices], results, strict=True)
+    return [jnp.where(indices < 0, own, other.astype(own.dtype)) for other, own in pairs]
 
 
 def _bind(equation: Any, operands: Sequence[Any], widens: bool = False) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 from chronax.transplant import Plan
-from parity.errors import summarize
+from parity.errors import is_ours, summarize
 from parity.jax_side.calling import Caller
 from parity.jax_side.execution import Executable, Results
 from parity.jax_side.tracing import Trace
@@ -62,6 +62,7 @@ class JaxSide:
                 self._executables[key] = Executable(trace, list(gradients), inner, quick)
             executable = self._executables[key]
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
+            variates += script.imposed
             results = executable(args, variates, [precision.cast(cotangent) for cotangent in script.cotangents])
         return self._name(results, trace, executable.slots, gradients, case)
 
@@ -91,9 +92,14 @@ class JaxSide:
         return self._traces[key]
 
     def _arguments(self, case: Case, precision: Precision) -> list[Any]:
-        weights = {**self.plan.forward(case.weights), **case.carried}
+        weights = {**self.plan.forward(self._source(case)), **case.carried}
         arrays = [precision.cast(array) for array in input_arrays(case.inputs).values()]
         return [*self.variables.filled(weights, precision), *arrays, jax.random.key(0)]
+
+    def _source(self, case: Case) -> dict[str, np.ndarray]:
+        """Tensors that fill one variable together, as two biases do, are combined in float64."""
+        merged = [key for keys in self.plan.sources.values() if len(keys) > 1 for key in keys]
+        return {**case.weights, **{key: Precision.FLOAT64.cast(case.weights[key]) for key in merged}}
 
     def _differentiable(self, case: Case) -> dict[int, Path | str]:
         """The arguments that get a gradient: variables by their path, and inputs by their name."""
@@ -124,7 +130,8 @@ class JaxSide:
         run.tensors |= {Slot(Kind.STATE, key): value for key, value in state.items()}
         # For a complex value, JAX's gradient is the conjugate of torch's.
         gradients = {wrt[number]: gradient.conj() for number, gradient in results.gradients.items()}
-        pulled = self.plan.pull_back({k: g for k, g in gradients.items() if isinstance(k, tuple)}, case.weights)
+        of_variables = {k: g for k, g in gradients.items() if isinstance(k, tuple)}
+        pulled = self.plan.pull_back(of_variables, self._source(case))
         run.tensors |= {Slot(Kind.GRADIENT, key): gradient for key, gradient in pulled.items()}
         run.tensors |= {Slot(Kind.INPUT_GRADIENT, k): g for k, g in gradients.items() if isinstance(k, str)}
         for slot, gradient in zip(slots, results.tap_gradients, strict=False):
@@ -144,4 +151,6 @@ def _settings(precision: Precision) -> Iterator[None]:
         with jax.enable_x64(precision is Precision.FLOAT64), jax.default_matmul_precision("highest"):
             yield
     except Exception as error:
+        if is_ours(error):
+            raise
         raise PortError(getattr(error, "parity_path", ""), summarize(error)) from error

@@ -55,9 +55,10 @@ class Trace:
         self.survey.stays_narrow = bool(self.survey.casts) and program.stays_narrow()
 
     def evaluate(self, args: Sequence[Any], variates: Sequence[Any], tap: taps.Tap) -> tuple[list[Any], list[Any]]:
-        """The function's results, and the selections made on the way."""
+        """The function's results, and the selections made on the way. `Script.imposed` may follow the variates."""
         if self._program:
-            return self._program.evaluate(args, variates[: len(self._program.draws)], tap)
+            imposed = variates[len(self.survey.draws) :]
+            return self._program.evaluate(args, variates[: len(self._program.draws)], tap, imposed)
         with contextlib.ExitStack() as stack:
             stack.callback(taps.sink.reset, taps.sink.set(tap))
             stack.enter_context(jax.disable_jit())

@@ -74,10 +74,12 @@ class Operations(TorchDispatchMode):
         if func is torch.ops.aten.topk.default:
             return self._top_k(*args, **kwargs)
         result = func(*args, **kwargs)
-        if self._jitter and all(returned.alias_info is None for returned in func._schema.returns):
+        if self._jitter:
             name = func.overloadpacket.__name__
-            if name != "_unsafe_view":  # a view that does not declare itself
-                self._jitter.blur(result, saturates=name in _SATURATING)
+            saturates = name.removesuffix("_") in _SATURATING  # in place too, as inside torch's recurrent cells
+            is_new = all(returned.alias_info is None for returned in func._schema.returns)
+            if saturates or (is_new and name != "_unsafe_view"):  # a view that does not declare itself
+                self._jitter.blur(result, saturates=saturates)
         return result
 
     def _top_k(self, scores: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
