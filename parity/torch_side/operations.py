@@ -12,7 +12,8 @@ from parity.ties import take_offer
 from parity.tolerance import scale_of
 from parity.torch_side.randomness import Randomness
 
-_SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "median", "kthvalue"})
+# They round nothing, and some find their gradient by looking for the result in the input.
+_SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "amax", "amin", "median", "kthvalue"})
 _SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf"})
 _SOFTPLUS = {torch.ops.aten.softplus.default: 2, torch.ops.aten.softplus_backward.default: 3}  # where the cut-off is
 _JITTER_EPSILONS = 4
@@ -67,14 +68,14 @@ class Operations(TorchDispatchMode):
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded in func.tags:
             return self.randomness.answer(func, args, kwargs)
-        if self._jitter and func.overloadpacket.__name__ in _SELECTING and args[0].is_floating_point():
+        if self._jitter and _gives_indices(func) and args[0].is_floating_point():
             args = (torch.from_numpy(self._jitter.nudge(args[0].numpy(force=True))), *args[1:])
         if self._jitter and func in _SOFTPLUS:
             args = _without_cut_off(func, args)
         if func is torch.ops.aten.topk.default:
             return self._top_k(*args, **kwargs)
         result = func(*args, **kwargs)
-        if self._jitter:
+        if self._jitter and func.overloadpacket.__name__ not in _SELECTING:
             name = func.overloadpacket.__name__
             saturates = name.removesuffix("_") in _SATURATING  # in place too, as inside torch's recurrent cells
             is_new = all(returned.alias_info is None for returned in func._schema.returns)
@@ -91,6 +92,11 @@ class Operations(TorchDispatchMode):
             indices = torch.tensor(choice.indices).movedim(-1, dim).reshape(indices.shape).contiguous()
         self.choices.append(choice)
         return scores.gather(dim, indices), indices
+
+
+def _gives_indices(operator: Any) -> bool:
+    name = operator.overloadpacket.__name__
+    return name in _SELECTING and (name.startswith("arg") or len(operator._schema.returns) > 1)
 
 
 def _without_cut_off(softplus: Any, args: Sequence[Any]) -> Sequence[Any]:
