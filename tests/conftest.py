@@ -123,12 +123,12 @@ def nf():
         with warnings.catch_warnings(action="ignore"):
             return load(folder).predict(**arguments)
 
-    return types.SimpleNamespace(fit=fit, load=load, predict=predict, losses=neuralforecast.losses.pytorch)
+    return types.SimpleNamespace(trained={}, fit=fit, load=load, predict=predict, losses=neuralforecast.losses.pytorch)
 
 
 @pytest.fixture(scope="session")
 def saved(nf, tmp_path_factory):
-    """name -> (folder, frames). Tests must leave both as they are."""
+    """name -> (folder, frames), which tests must leave as they are. `nf.trained[folder]` is what was saved."""
 
     @functools.cache
     def train(name):
@@ -137,7 +137,8 @@ def saved(nf, tmp_path_factory):
         if not any("cat_exog_list" in own for _, own in models):
             frames["df"], frames["static_df"] = frames["df"].drop(columns="shop"), frames["static_df"].iloc[:, :2]
         folder = tmp_path_factory.mktemp(name) / "model"
-        nf.fit(models, frames["df"], frames["static_df"], options=options).save(str(folder))
+        nf.trained[folder] = nf.fit(models, frames["df"], frames["static_df"], options=options)
+        nf.trained[folder].save(str(folder))
         return folder, frames
 
     return train
@@ -161,3 +162,10 @@ def assert_same_forecasts():
             np.testing.assert_allclose(ours[name], theirs[name], 0, 2e-6 * theirs[name].abs().max(), err_msg=name)
 
     return check
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capsys):
+    from tests.projects import Project
+
+    return Project(tmp_path, monkeypatch, capsys)

@@ -46,7 +46,9 @@ def read_panel(schema: Schema, df: pd.DataFrame, static_df: pd.DataFrame | None,
     for name in schema.temporal:
         if schema.scaler and name not in schema.categories:
             if schema.scaler == "boxcox" and (negative := columns[name] < 0).any():
-                raise ValueError(f"boxcox needs values of 0 or more: {name!r} of {panel.where(negative.argmax())}.")
+                raise ValueError(
+                    f"boxcox needs values of 0 or more: {name!r} of {panel.where(int(negative.argmax()))}."
+                )
             scalers[name] = SeriesScaler(schema.scaler)
             columns[name] = scalers[name].fit_apply(columns[name], panel.bounds)
     return dataclasses.replace(panel, static=_read_static(schema, static_df, ids), scalers=scalers)

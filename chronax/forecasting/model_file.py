@@ -1,7 +1,6 @@
 """One saved model file to a `TrainedModel`, and back."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -23,14 +22,7 @@ LEVELS = ("loss.quantiles", "valid_loss.quantiles", "valid_loss.mql.quantiles")
 def load_model(file: ModelFile) -> TrainedModel:
     with reading(file.path):
         state, options = _transplanted(file)
-        model = fill(_builder(file), state, **options)
-    if file.model_class == "Informer" and file.hyper_parameters["n_head"] == 1:
-        warnings.warn(
-            f"{file.path.name} is an Informer with one head, for which neuralforecast lets the series of a batch share "
-            "their selected queries. chronax gives each series the forecast that neuralforecast gives it alone.",
-            stacklevel=2,
-        )
-    return model
+        return fill(_builder(file), state, **options)
 
 
 def dump_model(model: TrainedModel, file: ModelFile) -> bytes:

@@ -77,7 +77,7 @@ class Settings:
 
 
 def model_class(name: str) -> type[nnx.Module]:
-    ported = {
+    ported: dict[str, Any] = {
         key: value
         for key, value in vars(chronax.models).items()
         if inspect.isclass(value) and {"h", "input_size"} <= set(inspect.signature(value.__init__).parameters)
@@ -102,12 +102,12 @@ def network_options(network: type[nnx.Module], saved: Mapping[str, Any], outputs
     if refused:
         listed = ", ".join(f"{name}={value!r}" for name, value in refused.items())
         raise ValueError(f"chronax's {network.__name__} cannot honour {listed}.")
-    derived = {"input_size": _input_size(saved), "outputs": outputs, "dialect": "neuralforecast", **sizes}
+    derived = {"input_size": input_size(saved), "outputs": outputs, "dialect": "neuralforecast", **sizes}
     return {name: value for name, value in {**saved, **derived}.items() if name in accepted}
 
 
 def read_settings(saved: Mapping[str, Any], *, recurrent: bool, multivariate: bool) -> Settings:
-    history = _input_size(saved)
+    history = input_size(saved)
     if recurrent:  # its first input is the step before the window
         history = (saved["inference_input_size"] if (saved["inference_input_size"] or 0) > 0 else history) + 1
     series_a_batch = saved["valid_batch_size"] or saved["batch_size"]
@@ -152,7 +152,8 @@ def read_loss(saved: Mapping[str, Any]) -> losses.Loss:
     return family(horizon_weight=weights)
 
 
-def _input_size(saved: Mapping[str, Any]) -> int:
+def input_size(saved: Mapping[str, Any]) -> int:
+    """Values are saved as they were passed, and one below 1 stands for three horizons."""
     return saved["input_size"] if saved["input_size"] > 0 else 3 * saved["h"]
 
 

@@ -5,6 +5,10 @@ from typing import Annotated
 
 import typer
 
+from parity.cli.options import ReportFiles
+from parity.reporting.files import save
+from parity.reporting.text import printable
+
 
 def verify(
     saved: Annotated[Path, typer.Argument(metavar="SAVED", help="A folder that NeuralForecast.save wrote.")],
@@ -15,13 +19,14 @@ def verify(
     series: Annotated[int, typer.Option(min=1, help="The most series to forecast, evenly spread.")] = 32,
     date_format: Annotated[str | None, typer.Option(metavar="FORMAT", help="Such as %d/%m/%Y.")] = None,
     decimal: Annotated[str, typer.Option(metavar="MARK", help="The decimal mark of a CSV file.")] = ".",
+    report_files: ReportFiles = None,
 ) -> None:
     """Run a trained model in neuralforecast and in chronax, on rolling windows of your own data."""
     from parity.verify.tables import read_table
 
     tables = [read_table(path, decimal=decimal) for path in (data, static) if path]
 
-    from parity.verify import text, verification
+    from parity.verify import verification
 
     result = verification.verify(
         saved,
@@ -30,7 +35,9 @@ def verify(
         step=step,
         series=series,
         date_format=date_format,
-        say=lambda line: typer.echo(f"parity: {line}", err=True),
+        say=lambda line: typer.echo(f"parity: {printable(line)}", err=True),
     )
-    typer.echo(text.describe(result))
+    typer.echo(result)
+    for path in report_files or ():
+        save({model.name: model.report for model in result.models}, path, "neuralforecast")
     raise typer.Exit(result.status)

@@ -11,11 +11,13 @@ from parity import ties
 from parity.jax_side.program import Program
 from parity.jax_side.randomness import sampler_of
 from parity.report import Fault, LayerResult, Report
+from parity.reporting.text import count
 from parity.runs import Precision, Run
 from parity.tolerance import allowance
 
 TIE = "the reference's top-k is within float32 rounding of a tie at that cutoff"
 _MOST_SET_ASIDE = 0.25
+_UNSTABLE = 1e-4  # as a share of the scale; it decides only what gets a note
 _WINDOW = ["series", "cutoff", "column"]
 
 
@@ -96,6 +98,11 @@ def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> p
     report.set_aside.update({reason: windows(rows) for reason, rows in aside.items() if rows.any()})
     if windows(~judged) > _MOST_SET_ASIDE * windows(slice(None)):
         report.unchecked.append("Too many of the forecasts were set aside to call them the same.")
+    if (unstable := judged & (own > _UNSTABLE)).any():
+        report.notes.append(
+            f"In {count(windows(unstable), 'window')} the reference's own float32 forecast is far from its float64 "
+            "one, as when a scaler meets a constant history. The allowance there is as wide."
+        )
     if judged.any():
         worst = (error / allowed)[judged].idxmax()
         report.layers.append(LayerResult("forecast", str(Precision.FLOAT32), error[worst], allowed[worst]))

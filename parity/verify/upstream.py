@@ -1,6 +1,7 @@
 """`NeuralForecast.predict`, in either precision, with the port's draws."""
 
 import contextlib
+import inspect
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,6 +50,8 @@ class Upstream:
             if model.loss.is_distribution_output and not model.loss.return_params:
                 model.loss.return_params = True
                 model.loss.output_names += model.loss.param_names
+            if _window_grew(model):
+                model.inference_input_size = model.input_size
             if self._wide:
                 _widen(model)
             model.forward = self._scripted(model.forward, number, Script(variates[number]))
@@ -68,6 +71,12 @@ class Upstream:
             return output
 
         return scripted
+
+
+def _window_grew(model: Any) -> bool:
+    """Loading adds a step to the window of a recurrent model that has no option for it. It is judged as trained."""
+    has_option = "inference_input_size" in inspect.signature(type(model).__init__).parameters
+    return model.RECURRENT and not has_option and model.inference_input_size == model.input_size + 1
 
 
 def _widen(model: torch.nn.Module) -> None:

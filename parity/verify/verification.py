@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,58 +14,20 @@ from parity.baseline import Baseline
 from parity.examination import Examination, Reference
 from parity.isolation import isolated
 from parity.progress import track
-from parity.report import Report, Status
+from parity.report import Report
 from parity.runs import Inputs, Precision
 from parity.settings import Settings
 from parity.suites.positions import POSITION_TABLE
 from parity.tally import Tally
 from parity.verify import forecasts
 from parity.verify.origins import Origin, checked_frames, origins, spread
+from parity.verify.results import ModelResult, Verification
 from parity.verify.tables import as_long
 from parity.verify.upstream import Upstream, load_upstream
 
 # What neuralforecast keeps on a model and uses outside `forward`. The forecasts check it.
 _AROUND = ("loss.", "valid_loss.", "scaler.", "futr_cat_embeddings.", "hist_cat_embeddings.", "stat_cat_embeddings.")
 _BATCHES, _MOST_WINDOWS, _MOST_STEPS = 4, 16, 4096
-
-
-@dataclass
-class ModelResult:
-    """`forecasts` has a row a value: series, time, cutoff, actual, column, reference, port and allowance.
-
-    Its numbers are in the data's units. `point` names the column whose error against `actual` is reported.
-    """
-
-    name: str
-    report: Report
-    forecasts: pd.DataFrame
-    point: str
-
-    @property
-    def largest_difference(self) -> pd.Series:
-        """The row of `forecasts` where the two sides are farthest apart, with that `difference`."""
-        gaps = (self.forecasts["port"] - self.forecasts["reference"]).abs()
-        return self.forecasts.assign(difference=gaps).loc[gaps.fillna(np.inf).idxmax()]
-
-    @property
-    def mean_absolute_errors(self) -> dict[str, float]:
-        """Of "reference" and "port", against the actual values."""
-        rows = self.forecasts[self.forecasts["column"] == self.point]
-        return {side: float((rows[side] - rows["actual"]).abs().mean()) for side in ("reference", "port")}
-
-
-@dataclass
-class Verification:
-    """`data` is the series that were used (series, time, actual), out of the `total_series` of the table."""
-
-    models: list[ModelResult]
-    data: pd.DataFrame
-    total_series: int
-
-    @property
-    def status(self) -> Status:
-        statuses = {model.report.status for model in self.models}
-        return Status.MISMATCH if Status.MISMATCH in statuses else max(statuses)
 
 
 def verify(
@@ -101,19 +62,19 @@ def verify(
             say(f"{name}: comparing layers")
             windows = forecaster.windows(df, static, model=name, step=step)
             reports.append(_compare_layers(reference, model, windows))
-            reports[-1].notes += [str(warning.message) for warning in caught if warning.category is UserWarning]
+            reports[-1].notes += [str(w.message) for w in caught if str(w.message).startswith(f"{reference.alias}_")]
             variates.append(forecasts.port_variates(model, windows[:1]))
         say(f"Forecasting from {len(rolling)} cutoffs on both sides")
         answers = _forecast(forecaster, saved, rolling, [each or [] for each in variates])
-    results = []
-    for number, (name, model) in enumerate(forecaster.models.items()):
+    results, data = [], df[list(names.values())].set_axis(["series", "time", "actual"], axis=1)
+    for number, ((name, model), report) in enumerate(zip(forecaster.models.items(), reports, strict=True)):
         columns, point = forecasts.compared_columns(name, model)
         parts = [forecasts.tabulate(o.truth, a, columns, number) for o, a in zip(rolling, answers, strict=True)]
         replayed = variates[number] is not None
-        judged = forecasts.judge_forecasts(pd.concat(parts, ignore_index=True), reports[number], replayed=replayed)
-        results.append(ModelResult(name, reports[number], judged, point))
-    data = df[list(names.values())].set_axis(["series", "time", "actual"], axis=1)
-    return Verification(results, data, long[schema.id_col].nunique())
+        judged = forecasts.judge_forecasts(pd.concat(parts, ignore_index=True), report, replayed=replayed)
+        results.append(ModelResult(name, report, judged, point))
+        results[-1].summarize(data, long[schema.id_col].nunique())
+    return Verification(results)
 
 
 def _compare_layers(reference: Any, model: Any, windows: Any) -> Report:

@@ -13,6 +13,7 @@ import scipy.stats
 import chronax
 from chronax.forecasting.series_scalers import KINDS
 
+pytestmark = pytest.mark.filterwarnings("ignore:DeepAR_0.safetensors is a DeepAR")
 load = functools.cache(chronax.load)
 LINEAR = ("DLinear", {"moving_avg_window": 3})
 
@@ -27,8 +28,28 @@ def sampled(forecasts):
 @pytest.mark.parametrize("name", ["direct", "recurrent", "multivariate"])
 def test_forecasts_agree(name, saved, nf, assert_same_forecasts):
     folder, frames = saved(name)
-    theirs = nf.predict(folder, **frames)
-    assert_same_forecasts(load(folder).predict(**frames), theirs, sampled(theirs))
+    ours, theirs = load(folder).predict(**frames), nf.trained[folder].predict(**frames)
+    assert list(ours) == list(nf.predict(folder, **frames))  # loading sorts the models
+    assert sorted(ours) == sorted(theirs)
+    assert_same_forecasts(ours, theirs[ours.columns], sampled(theirs))
+
+
+def test_deepar_keeps_the_window_that_loading_lengthens_upstream(saved, nf, tmp_path):
+    folder, _ = saved("recurrent")
+    with pytest.warns(UserWarning, match="DeepAR_0.safetensors is a DeepAR, to whose window NeuralForecast.load adds"):
+        loaded = chronax.load(folder)
+    loaded.save(tmp_path)
+    upstream = [
+        side.models[0].inference_input_size for side in (nf.trained[folder], nf.load(folder), nf.load(tmp_path))
+    ]
+    assert (loaded.models["DeepAR"].settings.history, upstream) == (9, [9, 10, 9])
+
+
+def test_an_informer_with_one_head_warns(nf, make_shops, tmp_path):
+    df = make_shops([12])["df"][["unique_id", "ds", "y"]]
+    nf.fit([("Informer", {"hidden_size": 2, "n_head": 1, "encoder_layers": 1})], df).save(str(tmp_path))
+    with pytest.warns(UserWarning, match="one head, for which neuralforecast lets the series of a batch share"):
+        chronax.load(tmp_path)
 
 
 def test_every_ported_model_is_tried(saved):
@@ -44,13 +65,13 @@ def test_new_shuffled_series_with_unseen_categories_and_masked_rows(saved, nf, m
     frames["df"]["available_mask"] = (np.arange(len(frames["df"])) % 5 > 0).astype(int)
     frames["static_df"].loc[0, "region"] = "unseen"
     frames = {key: frame.sample(frac=1, random_state=0) for key, frame in frames.items()}
-    theirs = nf.predict(folder, **frames)
+    theirs = nf.trained[folder].predict(**frames)
     assert_same_forecasts(load(folder).predict(**frames), theirs, sampled(theirs))
 
 
 def test_the_stored_series_are_used_without_df(saved, nf, assert_same_forecasts):
     folder, frames = saved("recurrent")
-    theirs = nf.predict(folder, futr_df=frames["futr_df"])
+    theirs = nf.trained[folder].predict(futr_df=frames["futr_df"])
     assert_same_forecasts(load(folder).predict(futr_df=frames["futr_df"]), theirs, sampled(theirs))
 
 

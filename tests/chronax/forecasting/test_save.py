@@ -14,6 +14,8 @@ import chronax
 from chronax.forecasting import losses
 from chronax.models import Informer
 
+pytestmark = pytest.mark.filterwarnings("ignore:DeepAR_0.safetensors is a DeepAR")
+
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}

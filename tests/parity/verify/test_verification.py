@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from chronax.forecasting import scalers
+from chronax.forecasting import inference, scalers
 from chronax.models import nhits
 from parity.cli import main
 from parity.report import Report, Status
@@ -26,15 +26,25 @@ def command(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def plant(monkeypatch):
+    """Patches chronax, and keeps the patch and `predict`'s compiled functions apart."""
+    inference._compiled.cache_clear()
+    yield monkeypatch.setattr
+    inference._compiled.cache_clear()
+
+
 def test_informer_agrees_under_replayed_draws_on_a_wide_file(saved, make_shops, command, tmp_path):
     wide = make_shops([20, 20, 20])["df"].pivot(index="ds", columns="unique_id", values="y")
     wide[::-1].rename_axis("date").to_csv(tmp_path / "data.csv", sep=";", decimal=",")
-    status, out, progress = command(saved("informer")[0], tmp_path / "data.csv", "--cutoffs=3", "--decimal=,")
+    options = "--cutoffs=3", "--decimal=,", "--parity-report", tmp_path / "report.json"
+    status, out, progress = command(saved("informer")[0], tmp_path / "data.csv", *options)
     assert status == 0, out
     assert "Informer: PARITY" in out
     assert "encoder.attn_layers.1.attention " in out
-    assert "Forecasts: 9 windows of 3 of the 3 series." in out
+    assert "Forecasts: 9 windows from 3 of the 3 series." in out
     assert "Informer: comparing layers" in progress
+    assert "Mean absolute error" in (tmp_path / "report.json").read_text()
 
 
 def test_recurrent_models_with_every_kind_of_column(saved, nf):
@@ -43,31 +53,35 @@ def test_recurrent_models_with_every_kind_of_column(saved, nf):
     assert result.status is Status.PARITY, [str(model.report) for model in result.models]
     deepar, gru, _ = result.models
     assert set(deepar.forecasts["column"]) == {"DeepAR-df", "DeepAR-loc", "DeepAR-scale"}
+    assert [any("adds a step" in note for note in each.report.notes) for each in (deepar, gru)] == [True, False]
     last = gru.forecasts[gru.forecasts["cutoff"] == "2024-02-26"]
     past, future = (part for _, part in frames["df"].groupby(frames["df"]["ds"] > "2024-02-26"))
     expected = nf.predict(folder, df=past, static_df=frames["static_df"], futr_df=future)
     np.testing.assert_allclose(last["reference"], expected["GRU"], 1e-6)
     np.testing.assert_array_equal(last["actual"], future["y"])
+    picture = next(each for each in gru.report.forecasts if each.title == "GRU, s00")
+    assert (picture.times[-1], picture.actual[-3:]) == ("2024-02-29 00:00:00", future["y"][:3].tolist())
+    np.testing.assert_array_equal(picture.port[-3:], last["port"][:3])
     assert len(gru.forecasts) == 3 * (3 + 2)  # the shortest series has no history at the earlier cutoff
     assert gru.mean_absolute_errors["port"] == pytest.approx(
         abs(gru.forecasts["port"] - gru.forecasts["actual"]).mean()
     )
 
 
-def test_a_fault_in_the_scaler_shows_in_the_forecasts(saved, command, tmp_path, monkeypatch):
+def test_a_fault_in_the_scaler_shows_in_the_forecasts(saved, command, tmp_path, plant):
     folder, frames = saved("small")
     frames["df"].to_parquet(tmp_path / "data.parquet")
     frames["static_df"].to_csv(tmp_path / "static.csv", index=False)
-    monkeypatch.setattr(scalers, "EPSILON", 1e-2)
+    plant(scalers, "EPSILON", 1e-2)
     status, out, _ = command(folder, tmp_path / "data.parquet", "--static", tmp_path / "static.csv", "--cutoffs=1")
     assert status == 1
     assert "predict differs in 2 of 2 windows" in out
 
 
-def test_a_fault_too_small_for_the_forecasts_is_located(saved, monkeypatch):
+def test_a_fault_too_small_for_the_forecasts_is_located(saved, plant):
     folder, frames = saved("small")
     right = nhits.NHITSBlock.__call__
-    monkeypatch.setattr(nhits.NHITSBlock, "__call__", lambda *args: tuple(x * (1 + 1e-9) for x in right(*args)))
+    plant(nhits.NHITSBlock, "__call__", lambda *args: tuple(x * (1 + 1e-9) for x in right(*args)))
     result = verify(folder, frames["df"], frames["static_df"], cutoffs=1)
     assert result.status is Status.MISMATCH
     assert result.models[0].report.first_divergence == "blocks.0"

@@ -1,0 +1,78 @@
+"""What a verification found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from parity.report import Forecast, Report, Status
+from parity.reporting.text import count, printable
+from parity.runs import Precision
+
+_PICTURES, _STEPS = 4, 480
+
+
+@dataclass
+class ModelResult:
+    """`forecasts` has a row a value: series, time, cutoff, actual, column, reference, port and allowance.
+
+    Its numbers are in the data's units. `point` names the column whose error against `actual` is reported.
+    """
+
+    name: str
+    report: Report
+    forecasts: pd.DataFrame
+    point: str
+
+    @property
+    def largest_difference(self) -> pd.Series:
+        """The row of `forecasts` where the two sides are farthest apart, with that `difference`."""
+        gaps = (self.forecasts["port"] - self.forecasts["reference"]).abs()
+        return self.forecasts.assign(difference=gaps).loc[gaps.fillna(np.inf).idxmax()]
+
+    @property
+    def mean_absolute_errors(self) -> dict[str, float]:
+        """Of "reference" and "port", against the actual values."""
+        rows = self.forecasts[self.forecasts["column"] == self.point]
+        return {side: float((rows[side] - rows["actual"]).abs().mean()) for side in ("reference", "port")}
+
+    def summarize(self, data: pd.DataFrame, total_series: int) -> None:
+        """Gives the report the figures, and a few series of `data` (series, time, actual) under their forecasts."""
+        rows, worst, errors = self.forecasts, self.largest_difference, self.mean_absolute_errors
+        windows = len(rows[["series", "cutoff"]].drop_duplicates())
+        self.report.notes += [
+            f"Forecasts: {count(windows, 'window')} from {rows['series'].nunique()} of the {total_series} series.",
+            f"Largest difference: {worst['difference']:.2g} in the data's units, with an allowance of "
+            f"{worst['allowance']:.2g} ({worst['column']}, series {str(worst['series'])!r} at {worst['time']}).",
+            f"Mean absolute error: {errors['reference']:.7g} in neuralforecast, {errors['port']:.7g} in chronax.",
+        ]
+        latest = rows[rows["column"] == self.point].drop_duplicates(["series", "time"], keep="last")
+        for series in list(dict.fromkeys([worst["series"], *rows["series"].unique()]))[:_PICTURES]:
+            own = latest.loc[latest["series"] == series, ["time", "reference", "port"]]
+            shown = data[data["series"] == series].tail(min(2 * len(own), _STEPS)).merge(own, "left", "time")
+            curves = (shown[name].tolist() for name in ("actual", "reference", "port"))
+            self.report.forecasts.append(Forecast(f"{self.point}, {series}", list(map(str, shown["time"])), *curves))
+
+
+@dataclass
+class Verification:
+    """A result for each model of the folder."""
+
+    models: list[ModelResult]
+
+    @property
+    def status(self) -> Status:
+        return Status.of_all(model.report.status for model in self.models)
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"{_layers(model)}\n\n{printable(model.name)}: {model.report}" for model in self.models)
+
+
+def _layers(model: ModelResult) -> str:
+    """Each layer's error and allowance, as shares of its scale."""
+    cells = {(r.name, r.precision): f"{r.error:.1e} / {r.allowance:.1e}" for r in model.report.layers}
+    table = [(f"{printable(model.name)}, error / allowance", *map(str, Precision))]
+    for name in dict.fromkeys(name for name, _ in cells):
+        table.append((name, *(cells.get((name, str(precision)), "") for precision in Precision)))
+    width = max(len(row[0]) for row in table)
+    return "\n".join(f"{name:{width}}  {wide:17}  {narrow}" for name, wide, narrow in table)
