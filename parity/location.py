@@ -90,16 +90,17 @@ def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
         found, callers = Forced(judge, verdict).differences()
     except Exception:  # the port's values may be more than the reference can take; `_first_blame` still holds
         return []
-    wrong = [d for d in found if not d.ok]
+    differing = {d.slot.name for d in verdict.mismatches if d.slot.kind is Kind.LAYER}
+    agreeing = {d.slot.name for d in verdict.differences if d.slot.kind is Kind.LAYER} - differing
+    # A layer that agrees may be given something else, as a position code that reads only a length.
+    wrong = [d for d in found if not d.ok and not (d.slot.kind is Kind.LAYER_INPUT and d.slot.name in agreeing)]
     if not any(d.slot.kind.is_gradient for d in verdict.mismatches):
         wrong = [d for d in wrong if not d.slot.kind.is_gradient]
     wrong = [d for d in wrong if d.error > _DOUBT * d.allowance] or wrong
     blames = list(_blames(found, {d.slot for d in wrong}, callers))
-    # Where a module around it agrees in the plain run, a layer only draws its boundary elsewhere.
-    differing = {d.slot.name for d in verdict.mismatches if d.slot.kind is Kind.LAYER}
-    agreeing = {d.slot.name for d in verdict.differences if d.slot.kind is Kind.LAYER} - differing
 
     def harmless(blame: Blame) -> bool:
+        """Where a module around it agrees in the plain run, a layer only draws its boundary elsewhere."""
         is_forward = blame.difference.slot.kind in (Kind.LAYER, Kind.LAYER_INPUT)
         return is_forward and any(f"{blame.path}.".startswith(f"{outer}.") for outer in agreeing)
 

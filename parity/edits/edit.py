@@ -1,7 +1,7 @@
 """What an edit is, and how it is made."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -64,9 +64,14 @@ class Edit:
     was: str | float
     now: str | float
     modules: tuple[str, ...]
-    make: Callable[..., Any] = field(compare=False, repr=False)
+    make: Callable[..., Any] = field(repr=False)
     side: Side = Side.REFERENCE
     source: str = ""
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for this edit at every config, where sizes and options give it other values."""
+        return self.flaw, self.what, isinstance(self.now, str) and self.now, self.modules, self.side, self.source
 
     def __str__(self) -> str:
         return f"{self.what}: {shown(self.was)} -> {shown(self.now)}" + (f" ({self.source})" if self.source else "")

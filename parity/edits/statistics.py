@@ -10,7 +10,7 @@ from parity.edits.edit import Flaw
 
 _EPSILON_AT = {"layer_norm": 4, "group_norm": 4, "batch_norm": 7, "instance_norm": 7, "rms_norm": 3, "normalize": 3}
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
-MOMENTUM = "momentum (the share of the new statistics; Flax's is 1 minus that)"
+_MOMENTUM = "momentum (the share of the new statistics; Flax's is 1 minus that)"
 _UNBIASED, _BIASED = "n - 1", "n"
 
 
@@ -55,8 +55,7 @@ def batch_norm(call: Call, result: Any) -> Iterator[Change]:
         was = float(call.get(6, "momentum"))
         yield Change(Flaw.MODE, "the source of statistics in train mode", "the batch", "the running average", _off(5))
         yield Change(Flaw.RUNNING_VARIANCE, "the running variance", "unbiased", "biased", biased)
-        yield Change(Flaw.MOMENTUM, MOMENTUM, was, 0.1 if was == 0.01 else 0.01, setting(6, "momentum"))
-        yield Change(Flaw.MOMENTUM, MOMENTUM, was, 1 - was, setting(6, "momentum"))
+        yield Change(Flaw.MOMENTUM, _MOMENTUM, was, 0.01 if was == 0.5 else 1 - was, setting(6, "momentum"))
     else:
         what = "the source of statistics in eval mode"
         yield Change(Flaw.MODE, what, "the running average", "the batch", never_running)

@@ -16,23 +16,23 @@ Swap = Callable[[torch.Tensor], torch.Tensor]
 
 def weight_edits(path: str, key: str, weight: torch.Tensor) -> Iterator[Edit]:
     """The edits to the parameter `key`, which the module at `path` uses."""
-    name, spatial = key.removeprefix(f"{path}."), tuple(range(2, weight.ndim))
+    name, spatial = key.rpartition(".")[2], tuple(range(2, weight.ndim))
 
     def edit(flaw: Flaw, was: str, now: str, swap: Swap) -> Edit:
-        return Edit(flaw, name, was, now, (path,), functools.partial(_substituting, path, key, swap))
+        return Edit(flaw, key, was, now, (path,), functools.partial(_substituting, path, key, swap))
 
     if weight.ndim > 1 and weight.shape[0] == weight.shape[1] > 1:
         yield edit(Flaw.KERNEL, "as stored", "transposed", lambda w: w.transpose(0, 1).contiguous())
-    if weight.ndim > 1 and min(weight.shape[:2]) > 1 and weight.shape[0] != weight.shape[1]:
+    if weight.ndim > 1 and min(weight.shape[:2]) > 1:
         now = "reshaped where it needs a transpose"
         yield edit(Flaw.KERNEL, "as stored", now, lambda w: _reshaped_for_transpose(w).contiguous())
     if any(weight.shape[axis] > 1 for axis in spatial):
         yield edit(Flaw.KERNEL, "as stored", "flipped", lambda w: w.flip(spatial))
     if weight.ndim == 4 and weight.shape[2] == weight.shape[3] > 1:
         yield edit(Flaw.KERNEL, "as stored", "transposed in height and width", lambda w: w.mT.contiguous())
-    if "bias" in name.rpartition(".")[2]:
+    if "bias" in name:
         yield edit(Flaw.DROPPED_WEIGHT, "added", "dropped", torch.zeros_like)
-    elif name.endswith("weight") and weight.ndim == 1:
+    elif name == "weight" and weight.ndim == 1:
         yield edit(Flaw.DROPPED_WEIGHT, "applied", "dropped", torch.ones_like)
 
 

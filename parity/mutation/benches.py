@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from parity.baseline import Baseline
@@ -33,7 +33,7 @@ class Bench:
 
     def __init__(self, port: Port, config: Config, seed: int, depth: Depth | None) -> None:
         self.port, self.config, self.depth, self._seed = port, config, depth, seed
-        self._edits: dict[Side, dict[Edit, Edit]] = {}
+        self._edits: dict[Side, dict[Hashable, Edit]] = {}
         self._mutated_ports: dict[Edit, JaxSide] = {}
         self._compared: dict[tuple[str, str, Precision], set[str]] = {}
 
@@ -44,20 +44,20 @@ class Bench:
             raise self._not_right(fault.message)
         return subject
 
-    def edits(self, side: Side) -> dict[Edit, Edit]:
-        """Those that fit here. An equal edit from another config finds this config's own."""
+    def edits(self, side: Side) -> dict[Hashable, Edit]:
+        """Those that fit here, by their identity. The other methods take one of these."""
         if side not in self._edits:
             if side is Side.REFERENCE:
                 found = [edit for catalogue in self._catalogues for edit in catalogue.edits()]
             else:
                 port, reference = self.subject.link.port, self.subject.reference.side.module
                 found = list(port_edits(port.parts(), reference)) if isinstance(port, JaxSide) else []
-            self._edits[side] = {edit: edit for edit in found if not is_stabilising(edit)}
+            self._edits[side] = {edit.identity: edit for edit in found if not is_stabilising(edit)}
         return self._edits[side]
 
     def is_changed_by(self, edit: Edit) -> bool:
         if edit.side is Side.REFERENCE:
-            return self._effects.in_reference(self.edits(edit.side)[edit])
+            return self._effects.in_reference(edit)
         assert self.subject.link.port
         precision = Precision.FLOAT32 if edit.flaw is Flaw.VARIANCE_FORM else Precision.FLOAT64
         return self._effects.in_port(self.subject.link.port, self._mutated_port(edit), precision)
@@ -100,9 +100,9 @@ class Bench:
         errors = [d.error for d in verdict.differences if d.slot.kind is Kind.OUTPUT]
         return not errors or max(errors) > USUAL_TOLERANCE
 
-    def forget(self, edit: Edit) -> None:
-        """Frees the programs that were compiled for `edit`."""
-        self._mutated_ports.pop(edit, None)
+    def forget_mutants(self) -> None:
+        """Frees the programs that were compiled for them."""
+        self._mutated_ports.clear()
 
     @cached_property
     def _effects(self) -> Effects:
@@ -123,13 +123,13 @@ class Bench:
         subject = copy.copy(self.subject)
         if edit.side is Side.PORT:
             subject.link = dataclasses.replace(subject.link, port=self._mutated_port(edit))
-        with applied(subject.reference.side, [self.edits(edit.side)[edit]] if edit.side is Side.REFERENCE else []):
+        with applied(subject.reference.side, [edit] if edit.side is Side.REFERENCE else []):
             yield subject
 
     def _mutated_port(self, edit: Edit) -> JaxSide:
         if edit not in self._mutated_ports:
             assert isinstance(self.subject.link.port, JaxSide)
-            self._mutated_ports[edit] = self.subject.link.port.edited(edit.modules[0], self.edits(edit.side)[edit].make)
+            self._mutated_ports[edit] = self.subject.link.port.edited(edit.modules[0], edit.make)
         return self._mutated_ports[edit]
 
     def _not_right(self, why: str) -> NotRight:

@@ -1,9 +1,10 @@
 """Chooses mutants, and puts each one before the gate."""
 
+import dataclasses
 import itertools
 import random
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 
 from parity.declarations import Port
 from parity.edits.edit import Edit, Flaw, Side
@@ -15,7 +16,7 @@ from parity.mutation.benches import Bench
 from parity.mutation.effects import Unrunnable
 from parity.mutation.scores import Fate, Mutant
 
-# Mutants also come from this many configs that the gate does not run, so that too few configs show as misses.
+# A mutant's effect is also looked for in this many configs that the gate does not run, so that too few show as misses.
 _UNSEEN_CONFIGS = 3
 # Of this many mutants one is planted in the port, where each costs a compilation.
 _PORT_EVERY = 5
@@ -64,14 +65,14 @@ def _benches(port: Port, effort: Effort) -> list[Bench]:
 
 
 def _candidates(benches: Mapping[str, list[Bench]], side: Side, seed: int) -> Iterator[Candidate]:
-    """Every mutant once: one of each kind, then another of each, and so on."""
-    by_kind: dict[Flaw, dict[Candidate, None]] = defaultdict(dict)
+    """Every mutant of the code that the gate runs, once: one of each kind, then another of each, and so on."""
+    by_kind: dict[Flaw, dict[Hashable, Candidate]] = defaultdict(dict)
     for name, own in benches.items():
-        for edit in (edit for bench in _searched(own, side) for edit in bench.edits(side)):
-            by_kind[edit.flaw][name, edit] = None
+        for edit in (edit for bench in _searched(own, side) if bench.depth for edit in bench.edits(side).values()):
+            by_kind[edit.flaw].setdefault((name, edit.identity), (name, edit))
     generator = random.Random(seed)
     kinds = sorted(by_kind, key=lambda flaw: (flaw is not Flaw.VARIANCE_FORM, generator.random()))
-    queues = [generator.sample(list(by_kind[flaw]), len(by_kind[flaw])) for flaw in kinds]
+    queues = [generator.sample(list(by_kind[flaw].values()), len(by_kind[flaw])) for flaw in kinds]
     yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
 
 
@@ -80,23 +81,28 @@ def _searched(benches: list[Bench], side: Side) -> list[Bench]:
     return benches[:1] if side is Side.PORT else benches
 
 
+def _planted(edit: Edit, benches: Iterable[Bench]) -> Iterator[tuple[Bench, Edit]]:
+    """The configs that `edit` fits, each with its own form of it."""
+    return ((bench, own) for bench in benches if (own := bench.edits(edit.side).get(edit.identity)))
+
+
 def _try(name: str, edit: Edit, benches: list[Bench]) -> Mutant | None:
     """`None` for an edit with which the module raises: any script catches that."""
     try:
-        fitting = (bench for bench in _searched(benches, edit.side) if edit in bench.edits(edit.side))
-        shown_in = next((bench for bench in fitting if bench.is_changed_by(edit)), None)
-        return _score(name, edit, benches, shown_in) if shown_in else Mutant(name, edit, Fate.INERT)
+        for bench, own in _planted(edit, _searched(benches, edit.side)):
+            if bench.is_changed_by(own):
+                return _score(Mutant(name, own, Fate.MISSED, bench.usual_script_catches(own), bench.config), benches)
+        return Mutant(name, edit, Fate.INERT)
     except Unrunnable:
         return None
     finally:
         for bench in benches:
-            bench.forget(edit)
+            bench.forget_mutants()
 
 
-def _score(name: str, edit: Edit, benches: list[Bench], shown_in: Bench) -> Mutant:
-    usual = shown_in.usual_script_catches(edit)
-    for bench in benches:
-        if bench.depth and edit in bench.edits(edit.side) and (fault := bench.first_fault(edit)):
+def _score(missed: Mutant, benches: list[Bench]) -> Mutant:
+    for bench, edit in _planted(missed.edit, (bench for bench in benches if bench.depth)):
+        if fault := bench.first_fault(edit):
             fate = Fate.LOCATED if fault.path in bench.places(edit, fault) else Fate.MISPLACED
-            return Mutant(name, edit, fate, usual, bench.config, fault)
-    return Mutant(name, edit, Fate.MISSED, usual, shown_in.config)
+            return dataclasses.replace(missed, edit=edit, fate=fate, config=bench.config, fault=fault)
+    return missed

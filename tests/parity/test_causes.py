@@ -158,6 +158,13 @@ def test_a_fault_outside_the_catalogue_gets_no_cause_and_hides_no_other():
     assert [(fault.path, bool(fault.cause)) for fault in report.faults] == [("", False), ("norm2", True)]
 
 
+def test_a_layer_that_ignores_its_other_argument_does_not_hide_the_fault_after_it():
+    theirs = Torch(lambda m, x: m.norm(x + m.code(x)), code=Torch(lambda m, x: x.new_ones(6, 1)), norm=nn.LayerNorm(4))
+    code, norm = Flax(lambda m, x: jnp.ones((6, 1), x.dtype)), LayerNorm(4, epsilon=1e-6)
+    (fault,) = check((theirs, Flax(lambda m, x: m.norm(x + m.code(x[..., :1])), code=code, norm=norm))).faults
+    assert (fault.path, fault.cause[:16]) == ("norm", "epsilon is 1e-06")
+
+
 def test_an_edit_that_fits_only_the_failing_case_is_no_cause():
     """On the example, whose values are all below 6, the port is exactly twice the reference."""
     report = check(plain(torch.abs, lambda x: 2 * jnp.minimum(jnp.abs(x), 6)))

@@ -64,7 +64,11 @@ def test_mutants_in_the_port_are_located():
     mutants = run(block(), 3, Side.PORT)
     assert all(mutant.edit.side is Side.PORT for mutant in mutants)
     assert [mutant.fate for mutant in mutants if mutant.fate is not Fate.INERT] == [Fate.LOCATED] * 3
-    assert Flaw.VARIANCE_FORM in flaws(mutants, Fate.LOCATED)
+
+
+def test_a_one_pass_variance_is_planted_in_the_port_where_only_float32_has_to_show_it():
+    (mutant,) = run(block(reference=lambda c: nn.LayerNorm(4), port=lambda c, rngs: LayerNorm(4)), 1, Side.PORT)
+    assert (mutant.edit.flaw, mutant.fate, mutant.usual) == (Flaw.VARIANCE_FORM, Fate.LOCATED, False)
 
 
 def test_a_weak_suite_misses():
