@@ -10,7 +10,7 @@ from parity.inputs import Floats, Integers
 from parity.nests import input_arrays, to_numpy
 from parity.runs import Inputs
 
-EXAMPLE = "the example"
+EXAMPLE = "example"
 
 
 def _stretches(noise: np.ndarray, generator: np.random.Generator) -> np.ndarray:

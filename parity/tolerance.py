@@ -41,6 +41,9 @@ class Difference:
             return f"shape {list(self.actual.shape)} in the port and {list(self.expected.shape)} in the reference"
         gaps = element_gaps(self.expected, self.actual)
         index = np.unravel_index(gaps.argmax(), gaps.shape)
+        if not np.isfinite(self.error):
+            place = [int(i) for i in index]
+            return f"element {place} is {self.actual[index]} in the port and {self.expected[index]} in the reference"
         return (
             f"worst element {[int(i) for i in index]}: port {self.actual[index].item():.17g}, "
             f"reference {self.expected[index].item():.17g}; error {self.error:.2g}, allowance {self.allowance:.2g}"

@@ -98,6 +98,8 @@ def weight_norm(site: Site) -> None:
     """`weight_v` is the inner layer's kernel, and `weight_g` its scale."""
     weight = site.tensor("weight")
     inner = site.module.layer_instance
+    if site.module.epsilon:
+        site.note(f"nnx.WeightNorm adds epsilon={site.module.epsilon} to the norm and torch adds none. Pass epsilon=0.")
     layout = _kernel_layout(site)
     if isinstance(inner, nnx.ConvTranspose):
         layout = _taps_first if inner.transpose_kernel else lambda w: _flipped(w, 2)

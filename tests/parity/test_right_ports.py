@@ -12,6 +12,7 @@ from torch import nn
 
 import parity
 from chronax import layers
+from examples.transformer_layer import EncoderLayer
 from tests.twins import Flax, Torch, linear, normal, rngs
 
 
@@ -21,30 +22,11 @@ def passes(reference, port, *args, **options):
     return report
 
 
-class EncoderLayer(nnx.Module):
-    def __init__(self, epsilon=1e-5, rate=0.1):
-        self.self_attn = nnx.MultiHeadAttention(
-            2, 8, dropout_rate=rate, broadcast_dropout=False, decode=False, rngs=rngs()
-        )
-        self.linear1, self.linear2 = linear(8, 16), linear(16, 8)
-        self.norm1, self.norm2 = layers.LayerNorm(8), layers.LayerNorm(8, epsilon=epsilon)
-        self.dropout, self.dropout1, self.dropout2 = (nnx.Dropout(0.1, rngs=rngs(seed)) for seed in (1, 2, 3))
-
-    def __call__(self, x):
-        x = self.norm1(x + self.dropout1(self.self_attn(x)))
-        return self.norm2(x + self.dropout2(self.linear2(self.dropout(nnx.relu(self.linear1(x))))))
-
-
-def test_transformer_encoder_layer():
-    report = passes(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), EncoderLayer(), torch.randn(2, 5, 8))
-    assert report.worst["float64"] < 1e-11
-
-
 def test_stock_attention_does_not_hide_a_small_fault_behind_its_float32_softmax():
     reference = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    report = parity.compare(
-        reference, EncoderLayer(1.01e-5, rate=0), torch.randn(2, 5, 8), modes=["eval"], probes=False
-    )
+    port = EncoderLayer(8, 2, 16, 0.0, rngs=rngs())
+    port.norm2.epsilon = 1.01e-5
+    report = parity.compare(reference, port, normal(2, 5, 8), modes=["eval"], probes=False)
     assert report.first_divergence == "norm2"
     assert "The port casts to float32 in self_attn" in str(report)
 
