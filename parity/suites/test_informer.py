@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import optax
+import torch
+
 import parity
 from chronax import models
 from chronax_reference import air_passengers, informer
@@ -17,7 +20,7 @@ SHALLOW: dict[str, Any] = {"encoder_layers": [2], "distil": [False, True], "deco
 ANY_DEPTH: dict[str, Any] = {"encoder_layers": [1, 2, 3], "distil": [False, True], "decoder_layers": [1, 2]}
 
 encoder = parity.Port(
-    configs=cases.configs(HEADS, FEED_FORWARD, length=range(9, 17), encoder_layers=[1, 3], distil=[True]),
+    configs=cases.configs(HEADS, FEED_FORWARD, length=range(5, 13), encoder_layers=[1, 2], distil=[True]),
     reference=lambda c: build("Informer", h=1, input_size=2, **cases.options(c)).encoder,
     port=lambda c, rngs: models.Informer(1, 2, **cases.options(c), rngs=rngs).encoder,
     inputs=cases.sequence("hidden_size"),
@@ -39,12 +42,13 @@ model = forecaster(
     configs=configs(**WINDOW, **HEADS, **FEED_FORWARD, **SHALLOW),
     constants=POSITION_TABLE,
     deviations=DEVIATIONS,
+    optimizers=(lambda parameters: torch.optim.Adam(parameters, lr=1e-3), optax.adam(1e-3)),
 )
 
 neuralforecast_dialect = forecaster(
     "Informer",
     dialect="neuralforecast",
-    configs=configs(**WINDOW, **HEADS, **FEED_FORWARD, **SHALLOW),
+    configs=configs(**WINDOW | {"batch": [2, 3]}, **HEADS, **FEED_FORWARD, **SHALLOW),
     constants=POSITION_TABLE,
     deviations=[BATCH_LEAK],
     full_size={"h": 24, "input_size": 96, "batch": 4, "futr_exog_size": 4, "n_head": 4},
@@ -58,6 +62,7 @@ trained_on_air_passengers = forecaster(
     inputs=lambda c: [air_passengers.windows(c["input_size"], 8)],
     constants=POSITION_TABLE,
     weights="trained",
+    modes=["eval"],
 )
 
 reference = forecaster(

@@ -101,5 +101,6 @@ class DataEmbedding(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, marks: Tensor | None) -> Tensor:
-        total = self.value_embedding(x) + self.position_embedding(x)
+        tokens = self.value_embedding(x)
+        total = tokens + self.position_embedding(tokens)
         return self.dropout(total if self.temporal_embedding is None else total + self.temporal_embedding(marks))
