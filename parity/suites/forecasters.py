@@ -51,9 +51,14 @@ def reference(name: str) -> Callable[[Config], Any]:
     return lambda c: build(name, **_without(c, "batch", "steps", "dialect"))
 
 
-def port(name: str, **fixed: Any) -> Callable[[Config, Any], Any]:
-    """config, rngs -> chronax's model `name`, with the options `fixed` as well."""
-    return lambda c, rngs: getattr(models, name)(**_without(c, "batch", "steps", "loss") | fixed, rngs=rngs)
+def port(name: str | type, **fixed: Any) -> Callable[[Config, Any], Any]:
+    """config, rngs -> chronax's model `name`, or a class like it, with the options `fixed` as well."""
+
+    def construct(c: Config, rngs: Any) -> Any:
+        model = getattr(models, name) if isinstance(name, str) else name
+        return model(**_without(c, "batch", "steps", "loss") | fixed, rngs=rngs)
+
+    return construct
 
 
 def forecaster(name: str, *, dialect: str | None = None, **declaration: Any) -> "parity.Port":
