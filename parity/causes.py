@@ -11,6 +11,7 @@ from parity.edits.catalogue import Catalogue
 from parity.edits.edit import Edit, Flaw, Side, applied, shown
 from parity.edits.fitting import fit
 from parity.edits.in_port import is_stabilising, port_edits
+from parity.errors import summarize
 from parity.examination import Examination, Reference
 from parity.inputs import Floats
 from parity.jax_side.runner import JaxSide
@@ -18,12 +19,14 @@ from parity.judge import GRADIENTS, VALUES, Verdict
 from parity.location import Forced, locate
 from parity.nests import map_inputs
 from parity.report import Fault
+from parity.reporting.text import place
 from parity.runs import Case, Kind, Precision, is_inexact
 from parity.tolerance import Difference, distance
 
-_MOST_FAULTS, _MOST_EDITS = 6, 3
+_MOST_EDITS = 3
 # The runs of the reference that all the searches may take: as many as `_WORK` pays for, within these bounds.
-_WORK, _FEWEST_RUNS, _MOST_RUNS = 1e9, 24, 600
+_WORK, _FEWEST_RUNS, _MOST_RUNS = 1e9, 48, 800
+_RUNS_A_FAULT = 24  # enough to try what is specific to a layer, and to prove it
 # An edit that fits one case by luck does not fit these as well.
 _OTHER_PROBES = ("normal", "wide", "tiny")
 # An edit is worth a proof if it leaves no more than this many allowances, and this share of the error.
@@ -42,9 +45,18 @@ class Outcome(NamedTuple):
 
 def explain(faults: Sequence[Fault], reference: Reference, examination: Examination) -> None:
     """Fills in `cause` for each of `faults` that has a proof. The work is bounded, and the same on every machine."""
-    located = [fault for fault in faults if fault.case and fault.precision][:_MOST_FAULTS]
-    for fault in located if isinstance(examination.link.port, JaxSide) else ():
-        fault.cause = _Search(fault, reference, examination, 1 / len(located)).cause()
+    located = [fault for fault in faults if fault.case and fault.precision]
+    spent = 0.0  # as a share of all the runs
+    for number, fault in enumerate(located if isinstance(examination.link.port, JaxSide) else ()):
+        if spent >= 1:
+            examination.tally.note([f"The search for causes used up its runs before {place(fault.path)}."])
+            return
+        try:
+            search = _Search(fault, reference, examination, (1 - spent) / (len(located) - number))
+            fault.cause = search.cause()
+            spent += search.spent
+        except Exception as error:  # the fault stands, and has to be reported
+            examination.tally.note([f"The search for a cause in {place(fault.path)} raised {summarize(error)}"])
 
 
 class _Search:
@@ -56,8 +68,13 @@ class _Search:
         self._fault, self._case, self._precision = fault, fault.case, fault.precision
         self._reference, self._examination = reference, examination
         self._catalogue = Catalogue(reference.side, fault.case)
-        self._runs = np.clip(share * _WORK / max(self._catalogue.work, 1), _FEWEST_RUNS, _MOST_RUNS)
+        self._all_runs = float(np.clip(_WORK / self._catalogue.work, _FEWEST_RUNS, _MOST_RUNS))
+        self._runs, self._most_runs = 1, max(share * self._all_runs, _RUNS_A_FAULT)
         self._known = {known.path for known in examination.tally.report.faults}
+
+    @property
+    def spent(self) -> float:
+        return self._runs / self._all_runs
 
     def cause(self) -> str | None:
         start = self._outcome([], self._case) if self._precision is Precision.FLOAT64 else None
@@ -88,7 +105,7 @@ class _Search:
 
         def residual(edit: Edit) -> np.ndarray | None:
             assert found
-            self._runs -= 1
+            self._runs += 1
             try:
                 with applied(self._reference.side, [*made, edit]):
                     expected, actual = forced.pair(found.slot)
@@ -100,7 +117,7 @@ class _Search:
         for edit in self._catalogue.edits():
             if fault.path not in self._catalogue.places(edit, forced.paths) or (edit.what, edit.modules) in tried:
                 continue
-            if self._runs <= 0:
+            if self._runs >= self._most_runs:
                 return
             if edit.flaw is Flaw.DROPOUT_RATE:
                 yield from _with_rates_of_port(edit, outcome.verdict)
@@ -140,13 +157,15 @@ class _Search:
 
     def _outcome(self, edits: list[Edit], case: Case, port: JaxSide | None = None) -> Outcome | None:
         """`None` unless the case can be judged where the fault is."""
-        self._runs -= 4
+        self._runs += 4
         examination, found = self._examination.fresh(port), self._fault.difference
         in_gradient = bool(found and found.slot.kind.is_gradient)
         with applied(self._reference.side, edits):
             if not isinstance(baseline := self._reference.answer(case), Baseline):
                 return None
-            verdict = examination.verdict(baseline, self._precision)
+            verdict = examination.verdict(baseline, self._precision, final=False)
+            if verdict.mismatches and all(d.error < _NEAR**2 * d.allowance for d in verdict.mismatches):
+                verdict = examination.verdict(baseline, self._precision)  # it may be rounding
             if verdict.raised or verdict.unchecked or {VALUES, in_gradient and GRADIENTS} & verdict.set_aside.keys():
                 return None
             faults, differences = locate(examination.judge, verdict), verdict.differences
@@ -157,7 +176,7 @@ class _Search:
         return Outcome(faults, _share(differences, in_gradient), examination, verdict)
 
     def _own_differences(self, examination: Examination, verdict: Verdict) -> list[Difference]:
-        """With another fault elsewhere, the module is judged on the port's values. None, unless they all agree."""
+        """With another fault elsewhere, the module is judged on the port's values. Empty, unless they all agree."""
         try:
             forced = Forced(examination.judge, verdict)
             found, _ = forced.differences()

@@ -172,9 +172,17 @@ def test_an_edit_that_fits_only_the_failing_case_is_no_cause():
 
 
 def test_the_search_stops_when_its_runs_are_spent(monkeypatch):
-    monkeypatch.setattr(causes, "_FEWEST_RUNS", 6)
-    monkeypatch.setattr(causes, "_WORK", 1)
-    assert check(IN_EVAL["added"][0]()).faults[0].cause is None
+    monkeypatch.setattr(causes, "_MOST_RUNS", 12)
+    report = check(two_norms(in_order, LayerNorm(4, epsilon=1e-3), LayerNorm(4, epsilon=1e-12)))
+    assert [bool(fault.cause) for fault in report.faults] == [True, False]
+    assert "used up its runs before norm2" in str(report)
+
+
+def test_a_search_that_raises_leaves_the_fault_reported(monkeypatch):
+    monkeypatch.setattr(causes, "fit", None)
+    report = check(IN_EVAL["GELU"][0]())
+    assert [fault.cause for fault in report.faults] == [None]
+    assert "The search for a cause in the top module raised TypeError" in str(report)
 
 
 def test_a_failing_port_gets_its_cause_at_the_smallest_config():
