@@ -3,13 +3,14 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from parity import ties
 from parity.nests import input_arrays
-from parity.runs import Case, Kind, Precision, Run, Script, Slot
+from parity.runs import Case, Kind, Precision, Run, Script, Slot, is_rounded
 from parity.tolerance import Difference, Tolerance, distance, scale_of
 from parity.torch_side.operations import Jitter
 from parity.torch_side.randomness import new_variate
@@ -19,6 +20,13 @@ from parity.torch_side.runner import TorchSide
 _JITTERS = [sign * seed for seed in range(1, 7) for sign in (1, -1)]
 # How far beyond the farthest jittered run a port may be, where the reference is smooth and where it jumps.
 _SMOOTH_REACH, _JUMP_REACH = 2, 8
+
+
+class Rounding(NamedTuple):
+    """How far jitter moves each tensor of the reference's, and the tensors that it turns finite."""
+
+    spreads: Mapping[Slot, float]
+    singular: set[Slot]
 
 
 class Baseline:
@@ -52,6 +60,10 @@ class Baseline:
             return self
         return Baseline.measure(self.side, self.case, script)
 
+    def imposing(self, script: Script, offers: Sequence[np.ndarray], precision: Precision) -> Script | None:
+        """A recording cannot yield. It gives the script in which the port does, if `script` is not that already."""
+        return None
+
     def depends_on(self, number: int) -> bool:
         """Whether the results can change with the reference's draw of this number."""
         draw, script = self.exact.draws[number], dataclasses.replace(self.exact.script(), margins=())
@@ -68,7 +80,18 @@ class Baseline:
                 return True
         return False
 
-    def feels_rounding_of(self, key: str, value: np.ndarray) -> bool:
+    def rounded_constants(self, held: Collection[str]) -> list[str]:
+        """The reference's tensors, other than those `held`, whose float32 rounding shows in the outputs."""
+        if not self.side:
+            return []
+        state = self.side.state
+        return [
+            key
+            for key, value in (state.weights | state.unstored).items()
+            if state.aliases.get(key, key) not in held and is_rounded(value) and self._feels_rounding_of(key, value)
+        ]
+
+    def _feels_rounding_of(self, key: str, value: np.ndarray) -> bool:
         """Whether the outputs move when the constant `key` does, by its float32 rounding."""
         assert self.side
         moved = Jitter(1, Precision.FLOAT32).nudge(Precision.FLOAT64.cast(value))
@@ -88,8 +111,13 @@ class Baseline:
         Each tensor comes back with the allowance so measured, or as `None` if the reference jumps there by as much as
         the port differs, so that nothing can be judged.
         """
-        spreads = {mismatch.slot: 0.0 for mismatch in mismatches if not mismatch.misshapen}
-        singular: set[bool] = set()  # whether values, or gradients, turn finite or not with the jitter
+        spreads, slots = self.rounding({m.slot: m.error for m in mismatches if not m.misshapen}, offers, precision)
+        singular = {slot.kind.is_gradient for slot in slots}  # whether values, or gradients, turn finite
+        return {m.slot: self._revise(m, spreads.get(m.slot, 0), singular, precision) for m in mismatches}
+
+    def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
+        """Jitters the reference until that accounts for `errors`, or else a fixed number of times."""
+        spreads, singular = dict.fromkeys(errors, 0.0), set[Slot]()
         script = self.script(offers, precision)
         for jitter in _JITTERS if self.side and spreads else ():
             assert self.side
@@ -102,10 +130,10 @@ class Baseline:
                 if math.isfinite(gap := distance(expected, jittered)):
                     spreads[slot] = max(spreads[slot], gap)
                 elif not np.isfinite(expected).all() and np.isfinite(jittered).sum() > np.isfinite(expected).sum():
-                    singular.add(slot.kind.is_gradient)
-            if all(m.error <= _SMOOTH_REACH * spreads.get(m.slot, 0) for m in mismatches):
+                    singular.add(slot)
+            if all(error <= _SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
                 break
-        return {m.slot: self._revise(m, spreads.get(m.slot, 0), singular, precision) for m in mismatches}
+        return Rounding(spreads, singular)
 
     def _revise(self, found: Difference, spread: float, singular: set[bool], precision: Precision) -> Difference | None:
         is_gradient = found.slot.kind.is_gradient

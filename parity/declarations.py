@@ -1,5 +1,6 @@
 """What a suite declares. pytest collects each `Port`, `Raises` and `Replay` that a test file holds."""
 
+import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
@@ -23,7 +24,8 @@ def options(**choices: Any) -> st.SearchStrategy[dict[str, Any]]:
         is_interval = isinstance(values, range) and values.step == 1
         return st.integers(values[0], values[-1]) if is_interval else st.sampled_from(values)
 
-    return st.fixed_dictionaries({name: strategy(name, values) for name, values in choices.items()})
+    shuffled = st.fixed_dictionaries({name: strategy(name, values) for name, values in choices.items()})
+    return shuffled.map(lambda config: {name: config[name] for name in choices})  # or one config would pass for several
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,18 @@ class Deviation:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Declaration(Settings):
-    """`oracle` labels the reference in reports. Without the package that it `requires`, it is left out, and said to be."""
+    """`oracle` labels the reference. Without the package that it `requires`, it is left out, and said to be."""
 
     oracle: str = "torch"
     requires: str | None = None
+
+    @property
+    def available(self) -> bool:
+        """Whether what it requires is installed."""
+        try:
+            return not self.requires or importlib.util.find_spec(self.requires) is not None
+        except ModuleNotFoundError:  # the package above a dotted name
+            return False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,13 +91,18 @@ class Port(_Drawn):
         deviations: The ways in which the port differs on purpose.
         examples: Configs that always run.
         full_size: A config of realistic size. It is compiled as users compile it.
+        recordings: Files from `parity record`. They stand in for the reference where what it `requires` is missing.
         allow_float32: Whether a side that rounds to float32 by itself may be judged in float32.
+        own_initialisation: Globs of the reference's keys that start otherwise in the port, on purpose. Every other
+            tensor must start with the reference's constant, or from its distribution.
     """
 
     port: Callable[[Config, Any], Any]
     deviations: Sequence[Deviation] = ()
     full_size: Config = None
     allow_float32: bool = False
+    recordings: Sequence[str | PathLike[str]] | None = None
+    own_initialisation: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,3 +122,8 @@ class Replay(Declaration):
     port: Callable[[Config, Any], Any]
     files: Sequence[str | PathLike[str]] = ()
     oracle: str = "recording"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.optimizers:
+            raise TypeError("A recording holds no training, so a Replay takes no optimizers. Give them to a Port.")

@@ -2,15 +2,31 @@
 
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from parity.declarations import Declaration
+from parity.reporting.text import printable
 
+if TYPE_CHECKING:
+    from parity.declarations import Declaration
+
+SUITES = Path(__file__).resolve().parent / "suites"
 _DEEPEST = 8
 
 
-def declarations_in(name: str, value: Any, module: str, depth: int = 0) -> Iterator[tuple[str, Declaration]]:
+def is_built_in(file: Path) -> bool:
+    return file.resolve().parent == SUITES
+
+
+def full_name(file: Path, label: str) -> str:
+    """What a recording calls the declaration that it was made from."""
+    return f"{'parity.suites.' if is_built_in(file) else ''}{file.stem}::{label}"
+
+
+def declarations_in(name: str, value: Any, module: str, depth: int = 0) -> Iterator[tuple[str, "Declaration"]]:
     """`value` if it is one, and those in it if it is a container, or a class or an object that `module` defines."""
+    from parity.declarations import Declaration
+
     if isinstance(value, Declaration):
         yield name, value
         return
@@ -24,4 +40,4 @@ def declarations_in(name: str, value: Any, module: str, depth: int = 0) -> Itera
     else:
         return
     for key, item in list(inner.items()) if depth < _DEEPEST and not name.startswith("__") else ():
-        yield from declarations_in(f"{name}[{key}]", item, module, depth + 1)
+        yield from declarations_in(f"{name}[{printable(str(key))}]", item, module, depth + 1)

@@ -1,8 +1,10 @@
 """The result of a comparison. Every form of report is rendered from this one object."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from parity.reporting.text import describe
@@ -19,6 +21,12 @@ class Status(IntEnum):
     MISMATCH = 1
     UNCHECKED = 2
 
+    @classmethod
+    def of_all(cls, statuses: Iterable["Status"]) -> "Status":
+        """A mismatch outranks all else. Checking nothing is not parity."""
+        found = set(statuses)
+        return cls.MISMATCH if cls.MISMATCH in found else max(found, default=cls.UNCHECKED)
+
 
 @dataclass
 class Fault:
@@ -28,6 +36,7 @@ class Fault:
     message: str
     seen: str = ""  # the case that showed it
     cause: str | None = None  # only ever a proved one
+    caller: str | None = None  # the module whose code is at fault, if `path` is a layer that it leaves out or adds
     difference: "Difference | None" = field(default=None, repr=False)
     case: "Case | None" = field(default=None, repr=False)
     precision: "Precision | None" = field(default=None, repr=False)
@@ -44,6 +53,26 @@ class LayerResult:
 
 
 @dataclass
+class Rearrangement:
+    """A tensor that holds the port's elements in other places. Flat element i is the port's element `origins[i]`."""
+
+    tensor: str
+    shape: tuple[int, ...]
+    origins: Sequence[int] = field(repr=False)
+
+
+@dataclass
+class Forecast:
+    """Both sides' forecasts of one series beside the data, a value for each of `times`. NaN marks a gap."""
+
+    title: str
+    times: Sequence[str]
+    actual: Sequence[float]
+    reference: Sequence[float]
+    port: Sequence[float]
+
+
+@dataclass
 class DeviationResult:
     """The test of one declared deviation."""
 
@@ -52,6 +81,7 @@ class DeviationResult:
     confirmed: bool = False
     evidence: str = ""  # a case that differs without the patch
     agreed: int = 0  # cases outside its condition that agree without the patch
+    rearrangement: Rearrangement | None = None  # if the first tensor to differ only has its elements moved
 
 
 @dataclass
@@ -70,6 +100,8 @@ class Report:
     deviations: list[DeviationResult] = field(default_factory=list)
     config: Any = None  # of a `Port`: the smallest that fails
     command: str | None = None  # repeats the failure
+    replay: str | None = None  # repeats it from a recording, without the reference
+    forecasts: list[Forecast] = field(default_factory=list, repr=False)
 
     @property
     def status(self) -> Status:
@@ -90,5 +122,17 @@ class Report:
         """So that `assert compare(...)` can fail."""
         return self.ok
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return describe(self)
+
+    def save(self, path: str | PathLike[str], name: str = "comparison") -> None:
+        """Writes the report as a page (.html), as data (.json), as a summary (.md) or as text (.txt)."""
+        from parity.reporting.files import save
+
+        save({name: self}, path)
+
+    def _repr_html_(self) -> str:
+        from parity.reporting.data import document_of
+        from parity.reporting.page import fragment
+
+        return fragment(document_of({"comparison": self}))

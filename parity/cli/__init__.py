@@ -3,6 +3,10 @@
 import typer
 
 from parity.cli.check import check
+from parity.cli.list import list_models
+from parity.cli.mutate import mutate
+from parity.cli.new import new
+from parity.cli.record import record
 from parity.cli.replay import replay
 from parity.cli.verify import verify
 from parity.installation import check_installation
@@ -17,6 +21,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"ignore_unknown_options": True})(check)
+app.command("list")(list_models)
+app.command()(mutate)
+app.command()(new)
+app.command()(record)
 app.command()(replay)
 app.command()(verify)
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from parity.cli.targets import SUITES, suite_files
+from parity.cli.targets import suite_files
+from parity.discovery import SUITES
 from parity.report import Status
 
 
@@ -17,15 +18,14 @@ def check(
     import pytest
 
     models = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments or []))
-    files, results = suite_files(models), []
+    files, status = suite_files(models), Status.UNCHECKED
 
-    class Results:
+    class Verdict:
         def pytest_unconfigure(self, config: Any) -> None:
-            results.extend(row["result"] for row in config.pluginmanager.get_plugin("parity-summary").rows)
+            nonlocal status
+            status = getattr(config.pluginmanager.get_plugin("parity-summary"), "status", status)
 
     # The user's own pytest configuration and conftest files are not the built-in suites'.
     isolation = ["--config-file", os.devnull, "--rootdir", ".", "--confcutdir", str(SUITES)]
-    code = pytest.main([*isolation, *map(str, files), *(arguments or [])[len(models) :]], [Results()])
-    if "MISMATCH" in results:
-        raise typer.Exit(Status.MISMATCH)
-    raise typer.Exit(Status.PARITY if code == 0 and "parity" in results else Status.UNCHECKED)
+    pytest.main([*isolation, *map(str, files), *(arguments or [])[len(models) :]], [Verdict()])
+    raise typer.Exit(status)

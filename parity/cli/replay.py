@@ -5,44 +5,66 @@ from typing import Annotated, Any
 
 import typer
 
+from parity.cli.options import ReportFiles
 from parity.cli.targets import declarations_of, named_declaration, suite_files
-from parity.report import Status
+from parity.discovery import full_name
+from parity.report import Report, Status
+from parity.reporting.files import save
+from parity.reporting.text import printable
 
 
 def replay(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
     port: Annotated[str | None, typer.Option(metavar="FILE.py::NAME", help="Your own Port or Replay.")] = None,
+    report_files: ReportFiles = None,
 ) -> None:
     """Check a port against recordings. Without --port, the built-in ports that each recording names."""
-    from parity.recordings.reading import RecordingError, read
-    from parity.recordings.replaying import replay as replay_files
+    named = _named(port) if port else None
 
-    named: dict[str, Any] = {port: named_declaration(port)} if port else {}
-    statuses = set()
+    from parity.recordings import replaying
+    from parity.recordings.model import RecordingError
+
+    reports: dict[str, Report] = {}
+
+    def show(name: str, report: Report) -> None:
+        reports[name] = report
+        typer.echo(f"{printable(name)}: {report}")
+
     for file in files:
         try:
-            declarations = named or _built_in(read(file).port, file)
+            for label, declaration in (named or _built_in(file)).items():
+                show(f"{file}, {label}", replaying.replay(declaration, [file], label))
         except RecordingError as error:
-            typer.echo(f"Error: {error}", err=True)
-            statuses.add(Status.UNCHECKED)
-            continue
-        for name, declaration in declarations.items():
-            report = replay_files(declaration, [file])
-            typer.echo(f"{file}, {name}: {report}")
-            statuses.add(report.status)
-    raise typer.Exit(Status.MISMATCH if Status.MISMATCH in statuses else max(statuses))
+            show(str(file), Report(unchecked=[str(error)]))
+    for path in report_files or ():
+        save(reports, path, "recording")
+    raise typer.Exit(Status.of_all(report.status for report in reports.values()))
 
 
-def _built_in(name: str, file: Path) -> dict[str, Any]:
-    from parity.declarations import Replay
-    from parity.recordings.reading import RecordingError
+def _named(target: str) -> dict[str, Any]:
+    label, declaration = target.partition("::")[2], named_declaration(target)
+    if not hasattr(declaration, "port"):
+        raise ValueError(f"--port must name a Port or a Replay, and {label} is a {type(declaration).__name__}.")
+    return {label: declaration}
 
+
+def _built_in(file: Path) -> dict[str, Any]:
+    """The name in `file` only selects among the built-in suites."""
+    from parity.declarations import Port, Replay
+    from parity.recordings.model import RecordingError
+    from parity.recordings.reading import port_of
+
+    name = port_of(file)
+    suites = [suite for suite in suite_files([]) if "::" not in name or name.startswith(full_name(suite, ""))]
     found = {
         label: declaration
-        for suite in suite_files([])
+        for suite in suites
         for label, declaration in declarations_of(suite).items()
-        if isinstance(declaration, Replay) and declaration.name == name
+        if (isinstance(declaration, Replay) and declaration.name == name)
+        or (isinstance(declaration, Port) and full_name(suite, label) == name)
     }
     if not found:
-        raise RecordingError(f"{file} is a recording of {name!r}, which is not built in. Name its port with --port.")
+        raise RecordingError(
+            f"{file} is a recording of {name!r}, which is not built in. Name its port with --port FILE.py::NAME."
+        )
     return found

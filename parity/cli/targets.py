@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from parity.discovery import SUITES, declarations_in, is_built_in
+
 if TYPE_CHECKING:
     from parity.declarations import Declaration
-
-SUITES = Path(__file__).parents[1] / "suites"
 
 
 def suite_files(names: list[str]) -> list[Path]:
@@ -28,8 +28,6 @@ def suite_files(names: list[str]) -> list[Path]:
 
 
 def declarations_of(file: Path) -> "dict[str, Declaration]":
-    from parity.discovery import declarations_in
-
     module = _import(file)
     return {
         label: declaration
@@ -50,12 +48,22 @@ def named_declaration(target: str) -> "Declaration":
 
 
 def _import(file: Path) -> ModuleType:
-    if file.resolve().parent == SUITES.resolve():
-        return importlib.import_module(f"parity.suites.{file.stem}")
-    spec = importlib.util.spec_from_file_location(file.stem, file)
+    import pytest
+
+    try:
+        return importlib.import_module(f"parity.suites.{file.stem}") if is_built_in(file) else _import_users(file)
+    except (pytest.skip.Exception, SystemExit) as stop:
+        raise ValueError(f"{file} stops while it is imported: {stop!r}") from None
+
+
+def _import_users(file: Path) -> ModuleType:
+    """Under the name and with the path that `python -m pytest` gives it."""
+    file = file.resolve()
+    root = next((folder for folder in file.parents if not (folder / "__init__.py").exists()), file.parent)
+    spec = importlib.util.spec_from_file_location(".".join(file.relative_to(root).with_suffix("").parts), file)
     if not (spec and spec.loader):
         raise ValueError(f"{file} is not a Python file.")
-    sys.path[:0] = [str(file.resolve().parent), str(Path.cwd())]  # as `python -m pytest` has them
+    sys.path[:0] = [str(root), str(Path.cwd())]
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

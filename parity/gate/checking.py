@@ -10,6 +10,7 @@ from parity.gate.deviations import Claims
 from parity.gate.profiles import Effort
 from parity.gate.sampling import cover, draw_pool, shrink
 from parity.gate.subjects import Subject, input_spec
+from parity.initialisation.checking import Initialisation
 from parity.isolation import isolated
 from parity.probes import PROBES
 from parity.recordings.replaying import replay
@@ -20,8 +21,8 @@ from parity.tally import Tally
 _FULL_SIZE_PROBES = ("normal",)
 
 
-def check(declaration: Declaration, effort: Effort | None = None) -> Report:
-    """What pytest does with a `Port`, a `Raises` or a `Replay`."""
+def check(declaration: Declaration, effort: Effort | None = None, *, name: str | None = None) -> Report:
+    """What pytest does with a `Port`, a `Raises` or a `Replay`. A `Port`'s recordings must be of this `name`."""
     effort = effort or Effort()
     with isolated(effort.seed):
         if isinstance(declaration, Replay):
@@ -29,7 +30,13 @@ def check(declaration: Declaration, effort: Effort | None = None) -> Report:
         if isinstance(declaration, Raises):
             return _check_raises(declaration, effort)
         assert isinstance(declaration, Port)
-        return _check_port(declaration, effort)
+        if declaration.recordings is None:
+            return _check_port(declaration, effort)
+        live = _check_port(declaration, effort) if declaration.available else None
+        if live is not None and not live.ok:
+            return live
+        recorded = replay(declaration, declaration.recordings, name)
+        return live if live is not None and recorded.ok else recorded
 
 
 def choose_configs(declaration: Port | Raises, effort: Effort) -> tuple[list[Config], list[Config]]:
@@ -49,6 +56,7 @@ def depth_of(number: int, effort: Effort) -> Depth:
 def _check_port(port: Port, effort: Effort) -> Report:
     tally = Tally()
     report, claims = tally.report, Claims(port, tally)
+    initialisation = Initialisation(port, effort.seed)
     pool, configs = choose_configs(port, effort)
     if port.full_size is not None and effort.profile.full_size and effort.only is None:
         configs.append(port.full_size)
@@ -62,6 +70,9 @@ def _check_port(port: Port, effort: Effort) -> Report:
         tally.never_called(subject.reference.uncalled(tally.called))
         if not (full_size or report.unchecked):
             claims.test(subject)
+        if not number:
+            subject.train(tally)
+        initialisation.add(subject)
         if report.faults:
             report.config = config
             return tally.close()
@@ -69,6 +80,8 @@ def _check_port(port: Port, effort: Effort) -> Report:
         report.unchecked.append("The strategy gives no config.")
     elif effort.only is None and not report.unchecked:
         claims.conclude([*pool, *port.examples], effort.seed)
+    if not (report.faults or report.unchecked):
+        initialisation.check(report)
     return tally.close()
 
 

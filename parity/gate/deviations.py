@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from parity.baseline import Baseline
 from parity.declarations import Config, Deviation, Port
+from parity.examination import Reference
 from parity.gate.depths import LIGHT
+from parity.gate.rearrangement import find_rearrangement
 from parity.gate.subjects import Subject, patched_reference
 from parity.location import locate
-from parity.report import DeviationResult, Fault
+from parity.report import DeviationResult, Fault, Rearrangement
 from parity.runs import Case, Precision
 from parity.tally import Tally
 
@@ -30,6 +32,7 @@ class Claims:
             for found in _without(deviation, subject, subject.cases(_PROBES)):
                 if found and shows:
                     result.confirmed, result.evidence = True, _evidence(found, subject.config)
+                    result.rearrangement = _rearrangement(deviation, subject)
                     break
                 if found:
                     found.message = f"the deviation {deviation.name!r} shows outside its condition: {found.message}"
@@ -58,9 +61,7 @@ class Claims:
 
 def _without(deviation: Deviation, subject: Subject, cases: Iterator[Case]) -> Iterator[Fault | None]:
     """For each case that can be judged, how the port differs from the reference that lacks this patch, if it does."""
-    others = [other for other in subject.port.deviations if other is not deviation]
-    reference = patched_reference(subject.port, subject.config, others, subject.seed)
-    reference.side.paths = subject.link.paths
+    reference = _unpatched(deviation, subject)
     examination = subject.examination(Tally())
     for case in cases:
         baseline = reference.answer(case)
@@ -73,6 +74,18 @@ def _without(deviation: Deviation, subject: Subject, cases: Iterator[Case]) -> I
             yield locate(examination.judge, verdict, forced=False)[0]
         elif not (verdict.set_aside or verdict.unchecked):
             yield None
+
+
+def _unpatched(deviation: Deviation, subject: Subject) -> Reference:
+    others = [other for other in subject.port.deviations if other is not deviation]
+    reference = patched_reference(subject.port, subject.config, others, subject.seed)
+    reference.side.paths = subject.link.paths
+    return reference
+
+
+def _rearrangement(deviation: Deviation, subject: Subject) -> Rearrangement | None:
+    cases = [subject.case(probe, subject.port.modes[0]) for probe in subject.probes[:2]]
+    return find_rearrangement(subject.reference.side, _unpatched(deviation, subject).side, cases)
 
 
 def _evidence(found: Fault, config: Config) -> str:

@@ -1,5 +1,7 @@
 """How much a run of the gate checks. Every profile judges a case just as strictly."""
 
+import ast
+import secrets
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,11 @@ class Profile:
     thorough_configs: int = 1  # these get gradients in every mode and precision
     full_size: bool = True
     explores: bool = False  # whether each run takes a new seed
+
+    def seed(self, given: int | None) -> int:
+        if given is not None and not 0 <= given < 2**32:
+            raise ValueError(f"A seed must lie in [0, 2**32), got {given}.")
+        return given if given is not None else secrets.randbelow(10**9) if self.explores else 0
 
 
 PROFILES = {
@@ -28,3 +35,19 @@ class Effort:
     seed: int = 0
     only: Any = None
     shrink: bool = True
+
+
+def parse_config(literal: str | None) -> Any:
+    """The config that a command line gives, if any."""
+    try:
+        return None if literal is None else ast.literal_eval(literal)
+    except (ValueError, SyntaxError, TypeError):
+        raise ValueError(f"A config must be a Python literal, such as {{'width': 2}}, got {literal!r}.") from None
+
+
+def is_literal(config: Any) -> bool:
+    """Whether a command line can give `config`."""
+    try:
+        return bool(parse_config(repr(config)) == config)
+    except ValueError:
+        return False

@@ -7,10 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample, Unsatisfiable
+from hypothesis.internal.conjecture import providers
 
 from parity.declarations import Config
 from parity.gate.profiles import Profile
@@ -58,8 +60,14 @@ def shrink(configs: st.SearchStrategy[Config], seed: int, failing: Config, fails
 
 
 def _find(configs: st.SearchStrategy[Config], condition: Callable[[Config], bool], seed: int) -> Config:
+    # Hypothesis mixes in the literals of whichever modules are imported, and has no switch for that. With them, the
+    # same seed would give other configs in another selection of tests, or on another xdist worker.
+    no_literals = mock.patch.multiple(
+        providers, _get_local_constants=providers.Constants, CONSTANTS_CACHE={}, create=True
+    )
     try:
-        return hypothesis.find(configs, condition, settings=_SETTINGS, random=random.Random(seed))
+        with no_literals:
+            return hypothesis.find(configs, condition, settings=_SETTINGS, random=random.Random(seed))
     except (NoSuchExample, Unsatisfiable):
         return None
 

@@ -1,6 +1,7 @@
 """A `Port` at one config."""
 
 import functools
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from parity.jax_side.runner import JaxSide
 from parity.probes import EXAMPLE, PROBES
 from parity.runs import Case, Inputs, Precision
 from parity.tally import Tally
+from parity.training.steps import STEPS, train
 
 
 def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
@@ -27,6 +29,15 @@ def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
 
     given = jax.tree.map(lambda x: floats(*x) if is_shape(x) else x, declaration.inputs(config), is_leaf=is_shape)
     return Inputs(tuple(given) if isinstance(given, list | tuple) else (given,), {})
+
+
+def probes_for(spec: Inputs) -> list[str]:
+    return list(PROBES) if any(isinstance(x, Floats) for x in jax.tree.leaves(spec)) else [EXAMPLE]
+
+
+def case_seed(seed: int, probe: str, mode: str, config: Config) -> int:
+    """The same whichever other cases run, and wherever a function in the config lies in memory."""
+    return zlib.crc32(re.sub(" at 0x[0-9a-fA-F]+", "", f"{seed} {probe} {mode} {config!r}").encode())
 
 
 def patched_module(port: Port, config: Config, deviations: Sequence[Deviation]) -> Any:
@@ -57,11 +68,10 @@ class Subject:
         elif len(port.modes) == 1 or not side.has_modes(self.spec):
             depth = dict.fromkeys(depth, depth["train"])
         self._depth = depth
-        self.probes = list(PROBES) if any(isinstance(x, Floats) for x in jax.tree.leaves(self.spec)) else [EXAMPLE]
+        self.probes = probes_for(self.spec)
 
     def case(self, probe: str, mode: str, *, gradients: bool = True) -> Case:
-        """The same case whichever others run, so that a failure can be repeated alone."""
-        seed = zlib.crc32(f"{self.seed} {probe} {mode} {self.config!r}".encode())
+        seed = case_seed(self.seed, probe, mode, self.config)
         return self.reference.case(self.spec, probe, mode, seed, gradients=gradients)
 
     def cases(self, probes: Sequence[str]) -> Iterator[Case]:
@@ -74,6 +84,12 @@ class Subject:
 
     def examination(self, tally: Tally) -> Examination:
         return Examination(self.link, tally, strict=not self.port.allow_float32)
+
+    def train(self, tally: Tally) -> None:
+        def draw(mode: str, step: int) -> Case:
+            return self.reference.case(self.spec, self.probes[0], mode, self.seed * STEPS + step)
+
+        train(self.examination(tally), self.reference, self.port, draw)
 
     def examine(self, tally: Tally, cases: Iterator[Case], precisions: Sequence[Precision] = ()) -> None:
         """Judges `cases` until one fails: in `precisions`, or else in those of the depth."""

@@ -1,4 +1,4 @@
-"""Keeps compiled programs between runs. An entry is found by a hash of the whole program, so it cannot hide a change."""
+"""Keeps compiled programs between runs. Each is found by a hash of the whole program, so it cannot hide a change."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,18 +1,22 @@
 """A declaration as a pytest item."""
 
-import ast
-import importlib.util
 import os
+import re
 import shlex
+import zlib
 from typing import Any
 
 import pytest
 
-from parity.declarations import Declaration
-from parity.discovery import declarations_in
-from parity.gate.profiles import PROFILES, Effort
-from parity.plugin.summary import LEFT_OUT, ROW
+from parity.declarations import Declaration, Port
+from parity.discovery import declarations_in, full_name, is_built_in
+from parity.errors import summarize
+from parity.gate.profiles import PROFILES, Effort, is_literal, parse_config
+from parity.installation import check_installation
+from parity.plugin.summary import ENTRY
 from parity.report import Report
+from parity.reporting.data import LEFT_OUT, entry
+from parity.reporting.table import HEADINGS, cells, is_unwritten
 
 _SEEN = pytest.StashKey[set[int]]()
 
@@ -32,26 +36,23 @@ class DeclarationItem(pytest.Item):
     def __init__(self, *, declaration: Declaration, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.declaration = declaration
+        self._recorded = isinstance(declaration, Port) and declaration.recordings is not None
 
     def runtest(self) -> None:
-        package, options = self.declaration.requires, self.config.option
-        self._record("could not check", Report())
-        if package and not importlib.util.find_spec(package):
-            self._record(LEFT_OUT, Report())
-            if options.parity_complete:
-                pytest.fail(f"{package} is not installed, and --parity-complete allows nothing to be left out.", False)
-            pytest.skip(f"{package} is not installed")
-        from parity.gate.checking import check
-        from parity.plugin.compile_cache import compile_cache
-
-        only = ast.literal_eval(options.parity_config) if options.parity_config else None
-        with compile_cache(self.config):
-            report = check(self.declaration, Effort(PROFILES[options.parity_profile], options.parity_seed, only))
-        self._record("MISMATCH" if report.faults else "parity" if report.ok else "could not check", report)
+        if not (self.declaration.available or self._recorded):
+            self._leave_out()
+        try:
+            report = self._check()
+        except BaseException as error:
+            self._record(Report(unchecked=[f"The check raises {summarize(error)}"]))
+            raise
+        self._record(report)
         if not report.ok:
-            report.command = self._command(report)
             pytest.fail(str(report), pytrace=False)
         self.add_report_section("call", "parity", str(report))
+
+    def record_left_out(self, reason: str) -> None:
+        self._record(Report(unchecked=[reason]), result=LEFT_OUT, headline=LEFT_OUT)
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, self.name
@@ -59,29 +60,68 @@ class DeclarationItem(pytest.Item):
     def _traceback_filter(self, excinfo: Any) -> Any:
         return excinfo.traceback.filter(lambda entry: not {"_pytest", "pluggy"} & set(str(entry.path).split(os.sep)))
 
-    def _record(self, result: str, report: Report) -> None:
-        self.stash[ROW] = {
-            "name": f"{self.path.stem.removeprefix('test_')}: {self.name}",
-            "oracle": self.declaration.oracle,
-            "requires": self.declaration.requires,
-            "result": result,
-            "judged": report.judged,
-            "set_aside": report.set_aside.total(),
-            "worst": report.worst,
-            "deviations": [deviation.name for deviation in report.deviations if deviation.confirmed],
-        }
+    def _leave_out(self) -> None:
+        reason = f"{self.declaration.requires} is not installed"
+        if self.config.option.parity_complete:
+            reason += ", and --parity-complete allows nothing to be left out."
+            self._record(Report(unchecked=[reason]))
+            pytest.fail(reason, pytrace=False)
+        self.record_left_out(reason)
+        pytest.skip(reason)
+
+    def _check(self) -> Report:
+        check_installation()
+        from parity.gate.checking import check
+        from parity.plugin.compile_cache import compile_cache
+
+        options = self.config.option
+        effort = Effort(PROFILES[options.parity_profile], options.parity_seed, parse_config(options.parity_config))
+        with compile_cache(self.config):
+            report = check(self.declaration, effort, name=self.name)
+            if not report.ok:
+                report.command = self._command(report)
+            wrong = report.faults and not is_unwritten([fault.message for fault in report.faults])
+            if wrong and report.config is not None and isinstance(self.declaration, Port):
+                self._save_failure(self.declaration, report)
+        return report
+
+    def _record(self, report: Report, **instead: str) -> None:
+        name = f"{self.path.stem.removeprefix('test_')}: {self.name}"
+        oracle = self.declaration.oracle
+        if not self.declaration.available and self._recorded:
+            oracle += " (recorded)"
+        self.stash[ENTRY] = entry(name, oracle, report) | instead
+        self.user_properties += list(zip(HEADINGS, cells(self.stash[ENTRY]), strict=True))  # for JUnit
+
+    def _relative(self, path: "os.PathLike[str]") -> str:
+        relative = os.path.relpath(path, self.config.invocation_params.dir)
+        return os.path.join(".", relative) if relative.startswith(("-", "@")) else relative
 
     def _command(self, report: Report) -> str:
         options = self.config.option
-        target = f"{os.path.relpath(self.path, self.config.invocation_params.dir)}::{self.nodeid.partition('::')[2]}"
+        target = f"{self._relative(self.path)}::{self.nodeid.partition('::')[2]}"
         words = ["pytest", target, f"--parity-seed={options.parity_seed}"]
-        if report.config is not None and _is_literal(report.config):
-            return shlex.join([*words, "--parity-config", repr(report.config)])
+        if report.config is not None and is_literal(report.config):
+            return f"{shlex.join(words)} --parity-config={_quoted(repr(report.config))}"
         return shlex.join([*words, f"--parity-profile={options.parity_profile}"])
 
+    def _save_failure(self, port: Port, report: Report) -> None:
+        """Whatever goes wrong here, the verdict stands."""
+        from parity.recordings.making import save_failure
 
-def _is_literal(config: Any) -> bool:
-    try:
-        return bool(ast.literal_eval(repr(config)) == config)
-    except (ValueError, SyntaxError):
-        return False
+        options, name = self.config.option, full_name(self.path, self.name)
+        folder = self.config.invocation_params.dir / options.parity_failures
+        code = zlib.crc32(f"{self.nodeid} {options.parity_seed} {report.config!r}".encode())
+        file = folder / f"{re.sub('[^A-Za-z0-9_]+', '-', name).strip('-')[-80:]}-{code:08x}.safetensors"
+        try:
+            save_failure(port, name, file, report, options.parity_seed)
+        except Exception as error:
+            report.notes.append(f"The case was not saved: {error}")
+            return
+        target = [] if is_built_in(self.path) else ["--port", f"{self._relative(self.path)}::{self.name}"]
+        report.replay = shlex.join(["parity", "replay", self._relative(file), *target])
+
+
+def _quoted(literal: str) -> str:
+    """In double quotes where a shell takes that literally, since `shlex` makes a dict's own quotes hard to read."""
+    return shlex.quote(literal) if re.search(r'["$`\\!]', literal) else f'"{literal}"'

@@ -1,42 +1,88 @@
-"""Gathers each declaration's result, from xdist's workers too, and ends the run with their table."""
+"""Gathers each declaration's result, from xdist's workers too, and ends the run with their table and report files."""
 
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from parity.report import Status
+from parity.reporting import files
+from parity.reporting.data import LEFT_OUT, RESULTS, Data, document
 from parity.reporting.table import table_lines
+from parity.reporting.text import printable
 
-LEFT_OUT = "left out"
-ROW = pytest.StashKey[dict[str, Any]]()
+ENTRY = pytest.StashKey[Data]()
 
 
 class Summary:
-    def __init__(self) -> None:
-        self.rows: list[dict[str, Any]] = []
+    """`status` is the verdict on the whole run, once that has finished."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.status = Status.UNCHECKED
+        self._paths = paths
+        self._entries: list[Data] = []
+        self._other_failures: list[str] = []  # plain tests, files that cannot be imported, and crashed workers
+        self._closing: list[str] = []
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Any:
         report = yield
-        if call.when == "call" and ROW in item.stash:
-            report.parity = item.stash[ROW]
+        if call.when == "setup" and report.skipped and hasattr(item, "record_left_out"):
+            item.record_left_out("a mark skips it")
+        if call.when != "teardown" and ENTRY in item.stash:
+            report.parity = item.stash[ENTRY]
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if row := getattr(report, "parity", None):
-            self.rows.append(row)
+        if entry := getattr(report, "parity", None):
+            self._entries.append(entry)
+        elif report.failed:
+            self._other_failures.append(report.nodeid)
 
-    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
-        if not self.rows:
-            return
-        terminalreporter.section(f"parity (profile {config.option.parity_profile}, seed {config.option.parity_seed})")
-        for line in table_lines(sorted(self.rows, key=lambda row: row["name"])):
-            terminalreporter.line(line)
-        if missing := [row["requires"] for row in self.rows if row["result"] == LEFT_OUT]:
-            names = " and ".join(sorted(set(missing)))
-            terminalreporter.line(f"Left out: {len(missing)} of {len(self.rows)}, because {names} is not installed.")
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._other_failures.append(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """Checking nothing is not a pass."""
-        if self.rows and not session.exitstatus and all(row["result"] == LEFT_OUT for row in self.rows):
-            session.exitstatus = Status.UNCHECKED.value
+        if hasattr(session.config, "workerinput"):
+            return
+        self._entries.sort(key=lambda entry: entry["name"])
+        statuses = {RESULTS[status]: status for status in Status}
+        self.status = Status.of_all(statuses[e["result"]] for e in self._entries if e["result"] != LEFT_OUT)
+        self._closing = self._left_out()
+        if session.exitstatus or (self._closing and session.config.option.parity_complete):
+            self.status = self.status or Status.UNCHECKED
+        self._write(session)
+        if self._entries and not self._other_failures and session.exitstatus <= pytest.ExitCode.INTERRUPTED:
+            session.exitstatus = self.status.value
+
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
+        lines = [*(table_lines(self._entries) if self._entries else ()), *map(printable, self._closing)]
+        if lines:
+            options = config.option
+            terminalreporter.section(f"parity (profile {options.parity_profile}, seed {options.parity_seed})")
+            terminalreporter.line("\n".join(lines))
+
+    def _left_out(self) -> list[str]:
+        reasons = Counter(entry["unchecked"][0] for entry in self._entries if entry["result"] == LEFT_OUT)
+        return [f"Left out: {number} of {len(self._entries)}, because {why}." for why, number in reasons.items()]
+
+    def _write(self, session: pytest.Session) -> None:
+        """Also after a run that checked nothing, so that no earlier report stands for it."""
+        remarks = self._closing + [f"Also failed, with no verdict: {name}" for name in self._other_failures]
+        if session.shouldfail or session.exitstatus > pytest.ExitCode.TESTS_FAILED:
+            remarks.append("The run stopped early, or found nothing to check.")
+        options = session.config.option
+        for path in self._paths:
+            run = document(
+                self._entries, self.status, remarks, profile=options.parity_profile, seed=options.parity_seed
+            )
+            try:
+                files.write(run, path)
+                self._closing.append(f"Report: {path}")
+            except (OSError, ValueError) as error:
+                self._closing.append(f"The report {path} could not be written: {error}")
+                self.status = self.status or Status.UNCHECKED
+                session.exitstatus = session.exitstatus or Status.UNCHECKED.value

@@ -1,72 +1,79 @@
-"""Reads a recording."""
+"""Reads a recording, and refuses one that is damaged. Nothing in a file is imported or run."""
 
-import json
-from dataclasses import dataclass
+import contextlib
+import re
+from collections.abc import Iterator
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
 
-from parity.baseline import Baseline
-from parity.linking import Description
-from parity.probes import looks_discrete
-from parity.runs import Arrays, Case, Draw, Inputs, Kind, Run, Slot
+from parity.nests import named_leaves
+from parity.recordings import format1, format2
+from parity.recordings.container import Tensors
+from parity.recordings.model import Part, Recording, RecordingError
+from parity.recordings.values import Lookup
 
-# Format 1 does not store the order of its arguments.
-_ARGUMENTS = ("x_enc", "x_mark_enc", "x_dec", "x_mark_dec")
-
-
-class RecordingError(ValueError):
-    """A file cannot be replayed."""
-
-
-@dataclass(frozen=True)
-class Recording:
-    port: str
-    config: Any
-    reference: Description
-    baselines: list[Baseline]
+File = str | PathLike[str]
+# A size that no tensor bears out can still be a limit, such as a longest length. A number of layers cannot.
+_LARGEST_SIZE, _SMALL = 2**24, 128
+_DEPTH = re.compile(r"(layers|blocks|stacks|depths?)'\](\[\d+\])*$")
 
 
-def read(file: str | PathLike[str]) -> Recording:
+def port_of(file: File) -> str:
+    """The name of the port that `file` is a recording of."""
+    with _opened(file) as opened:
+        return opened.metadata()["port"]
+
+
+def read(file: File, lookup: Lookup) -> Recording:
+    """`lookup` gives the class or function of a name in a config."""
+    with _opened(file) as opened:
+        metadata = opened.metadata()
+        tensors = Tensors({key: opened.get_tensor(key) for key in opened.keys()})  # noqa: SIM118
+        old = metadata["format"] == "1"
+        recording = format1.parse(metadata, tensors.arrays) if old else format2.parse(metadata, tensors, lookup)
+        if not recording.parts:
+            raise ValueError("it holds no config")
+        for part in recording.parts:
+            if flaw := next(part.flaws(), None):
+                raise ValueError(flaw)
+            _check_sizes(file, part, _SMALL if old else _LARGEST_SIZE)
+        if not old and metadata["sha256"] != tensors.checksum(metadata):
+            raise ValueError("its contents do not match its checksum")
+    return recording
+
+
+@contextlib.contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    """Whatever goes wrong in the block is the file's fault."""
+    if not Path(file).is_file():
+        raise RecordingError(f"The recording {file} {'is not a file' if Path(file).exists() else 'does not exist'}.")
     try:
         with safetensors.safe_open(file, "np") as opened:
-            metadata, tensors = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
-        if metadata.get("format") != "1":
-            raise RecordingError(f"{file} has format {metadata.get('format')!r}, and this version reads format '1'.")
-        return _format_1(metadata, tensors)
-    except KeyError as error:
-        raise RecordingError(f"{file} is damaged: it lacks {error}.") from None
-    except (OSError, safetensors.SafetensorError, json.JSONDecodeError) as error:
-        raise RecordingError(f"{file} is not a readable recording: {error}") from None
+            if (version := (opened.metadata() or {}).get("format")) not in ("1", "2"):
+                raise RecordingError(f"{file} has format {version!r}, and a recording must have '1' or '2'.")
+            yield opened
+    except RecordingError:
+        raise
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RecordingError(f"{file} is not a readable recording: {error}. Is it cut short?") from None
+    except (LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        flaw = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        flaw = f"its JSON is invalid ({flaw})" if type(error).__module__.startswith("json") else flaw
+        raise RecordingError(f"{file} is damaged: {flaw}. Restore it, or record it again.") from None
 
 
-def _format_1(metadata: dict[str, str], tensors: Arrays) -> Recording:
-    def under(prefix: str) -> dict[str, np.ndarray]:
-        found = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-        return found
-
-    weights, gradients = under("state/"), under("train/grad/")
-    inputs = Inputs(tuple(tensors[f"input/{name}"] for name in _ARGUMENTS), {})
-    discrete = frozenset(f"args[{number}]" for number, x in enumerate(inputs.args) if looks_discrete(x))
-    baselines = []
-    for mode in ("eval", "train"):
-        layers, count = under(f"{mode}/layer/"), len(under(f"{mode}/draw/"))
-        run = Run({Slot(Kind.LAYER, path): value for path, value in layers.items()})
-        run.calls.update(layers.keys())
-        run.tensors[Slot(Kind.OUTPUT, "")] = tensors[f"{mode}/output"]
-        run.tensors |= {Slot(Kind.STATE, key): value for key, value in under(f"{mode}/state/").items()}
-        draws = [tensors[f"{mode}/draw/{number}"] for number in range(count)]
-        run.draws = [Draw("integer", variate.shape, "", variate=variate) for variate in draws]
-        if mode == "train":
-            run.cotangents = [tensors["train/cotangent"]]
-            run.tensors |= {Slot(Kind.GRADIENT, key): value for key, value in gradients.items()}
-        case = Case(weights, inputs, "recorded", mode == "train", gradients=mode == "train", discrete=discrete)
-        baselines.append(Baseline(case, run, Run()))
-    if strays := [key for key in (*gradients, *under("train/state/")) if key not in weights]:
-        raise KeyError(f"state/{strays[0]}")
-    if lost := [key for key in weights if ".running_" in key and f"train/state/{key}" not in tensors]:
-        raise KeyError(f"train/state/{lost[0]}")
-    reference = Description(weights, {path: path for path in under("eval/layer/")}, set(gradients))
-    return Recording(metadata["port"], json.loads(metadata["config"]), reference, baselines)
+def _check_sizes(file: File, part: Part, largest: int) -> None:
+    """Building a port from an absurd config could take hours, or all the memory."""
+    weights = part.reference.weights
+    inputs = [leaf for _, leaf in named_leaves(tuple(part.baselines[0].case.inputs))]
+    axes = [size for array in (*weights.values(), *inputs) for size in getattr(array, "shape", ())]
+    shown = max(_SMALL, len(weights), len(part.reference.layers), *axes)
+    for name, value in named_leaves(part.config):
+        limit = shown if _DEPTH.search(name) else max(shown, largest)
+        if type(value) is int and abs(value) > limit and "seed" not in name:
+            raise RecordingError(
+                f"{file} is refused: config{name} may be at most {limit} for its tensors, got {value}."
+            )

@@ -1,20 +1,43 @@
-"""The table that ends a run of the gate."""
+"""The table of ports."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-_HEADINGS = ("port", "oracle", "result", "judged", "set aside", "float64", "float32", "deviations confirmed")
+from parity.reporting.data import Data
+from parity.reporting.text import printable
 
-
-def cells(row: dict[str, Any]) -> tuple[str, ...]:
-    errors = (f"{row['worst'][name]:.1e}" if name in row["worst"] else "-" for name in ("float64", "float32"))
-    counts = str(row["judged"]), str(row["set_aside"])
-    return row["name"], row["oracle"], row["result"], *counts, *errors, ", ".join(row["deviations"])
+HEADINGS = ("port", "oracle", "result", "judged", "set aside", "float64", "float32", "deviations confirmed")
+LEGEND = "Errors are the worst in the outputs, as a share of their scale, over all probes."
 
 
-def table_lines(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
-    table = [_HEADINGS, *map(cells, rows)]
+def cells(entry: Data) -> list[str]:
+    errors = (share(entry["worst"][name]) if name in entry["worst"] else "-" for name in ("float64", "float32"))
+    counts = str(entry["judged"]), str(sum(entry["set_aside"].values()))
+    confirmed = ", ".join(deviation["name"] for deviation in entry["deviations"] if deviation["confirmed"])
+    return list(map(printable, (entry["name"], entry["oracle"], _result(entry), *counts, *errors, confirmed)))
+
+
+def _result(entry: Data) -> str:
+    """A port in progress fails like any other, but its blocks that only raise are told apart from wrong ones."""
+    return "to write" if is_unwritten([fault["message"] for fault in entry["faults"]]) else entry["result"]
+
+
+def is_unwritten(messages: Sequence[str]) -> bool:
+    """Whether these faults say only that the port is still to be written."""
+    return bool(messages) and all(message.startswith("the port raises NotImplementedError") for message in messages)
+
+
+def share(error: float | None) -> str:
+    return "inf" if error is None else f"{error:.1e}"
+
+
+def table_lines(entries: Sequence[Data]) -> Iterator[str]:
+    table = [HEADINGS, *map(cells, entries)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
         yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-    yield "Errors are the worst in the outputs, as a share of their scale, over all probes."
+    yield LEGEND
+
+
+def run_line(document: Data) -> str:
+    """The settings and the versions that the run had."""
+    return ", ".join(f"{name} {value}" for name, value in (document["run"] | document["versions"]).items())

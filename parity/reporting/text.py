@@ -11,7 +11,12 @@ _MOST_NAMES = 12
 
 
 def describe(report: "Report") -> str:
-    return "\n".join(_lines(report))
+    return "\n".join("\n   | ".join(map(printable, line.split("\n"))) for line in _lines(report))
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal would act on spelt out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def place(path: str) -> str:
@@ -38,6 +43,16 @@ def _lines(report: "Report") -> Iterator[str]:
     for number, fault in enumerate(report.faults, 1):
         yield from _fault(number, fault)
     yield from report.unchecked
+    yield from remarks(report)
+    yield from (f"Deviation confirmed, {d.name}: {d.evidence}" for d in report.deviations if d.confirmed)
+    if report.command:
+        yield f"Repeat with: {report.command}"
+    if report.replay:
+        yield f"Or anywhere, from the saved case: {report.replay}"
+
+
+def remarks(report: "Report") -> Iterator[str]:
+    """What was not checked, and the notes."""
     yield from (f"Set aside, {count(number, 'case')}: {reason}." for reason, number in report.set_aside.items())
     by_reason = defaultdict(list)
     for path, reason in report.not_compared.items():
@@ -45,10 +60,7 @@ def _lines(report: "Report") -> Iterator[str]:
     yield from (f"Layers not compared ({reason}): {_names(paths)}" for reason, paths in by_reason.items())
     if report.idle_weights:
         yield f"Weights that never affected the output, and so are unchecked: {_names(report.idle_weights)}"
-    yield from (f"Deviation confirmed, {d.name}: {d.evidence}" for d in report.deviations if d.confirmed)
     yield from (f"Note: {note}" for note in report.notes)
-    if report.command:
-        yield f"Repeat with: {report.command}"
 
 
 def _fault(number: int, fault: "Fault") -> Iterator[str]:
