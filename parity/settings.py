@@ -25,6 +25,8 @@ class Settings:
         weights: "drawn" draws new ones for each case. "trained" keeps the reference's. "loaded" does too, and checks
             that the port already holds them.
         modes: The modes to check.
+        optimizers: `(factory, transformation)`, which must take the same steps. `factory(parameters)` gives a torch
+            optimiser, or a scheduler that holds one; `transformation` is optax's.
     """
 
     rename: Mapping[str, str] = field(default_factory=dict)
@@ -36,12 +38,24 @@ class Settings:
     channels_last: bool | None = None
     weights: Weights = "drawn"
     modes: Sequence[Mode] = ("eval", "train")
+    optimizers: tuple[Callable[[list[Any]], Any], Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("ignore", "unpaired", "modes"):
-            if isinstance(value := getattr(self, name), str):
-                raise TypeError(f"{name} must be a list of strings, got {value!r}. Write [{value!r}].")
+        for name in ("ignore", "unpaired", "modes", "own_initialisation"):
+            if isinstance(value := getattr(self, name, ()), str | bool):
+                example = value if isinstance(value, str) else "*"
+                raise TypeError(f"{name} must be a list of strings, got {value!r}. Write [{example!r}].")
         if self.weights not in get_args(Weights):
             raise ValueError(f"weights must be one of {get_args(Weights)}, got {self.weights!r}.")
         if not self.modes or not set(self.modes) <= set(get_args(Mode)):
             raise ValueError(f"modes must hold one or both of {get_args(Mode)}, got {self.modes!r}.")
+        match self.optimizers:
+            case None:
+                pass
+            case (factory, transformation) if callable(factory) and hasattr(transformation, "update"):
+                pass
+            case _:
+                raise TypeError(
+                    "optimizers must be a function that builds a torch optimiser and an optax transformation, such as "
+                    f"(lambda parameters: torch.optim.Adam(parameters, 1e-3), optax.adam(1e-3)), got {self.optimizers}."
+                )

@@ -1,0 +1,1 @@
+"""Checks that a port starts as its reference does: the same constants, and weights from the same distributions."""
