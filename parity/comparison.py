@@ -23,6 +23,7 @@ from parity.runs import Inputs, Kind, Precision
 from parity.settings import Settings
 from parity.tally import Tally
 from parity.torch_side.state import private_copy
+from parity.training.steps import STEPS, train
 
 
 class Trial(NamedTuple):
@@ -79,6 +80,10 @@ def compare(
         trials = list(_trials(example, options, probes, vary_shapes))
         for number, trial in enumerate(track(trials, "cases")):
             _try(examination, live, trial, seed * len(trials) + number)
+        if probes or options.optimizers:
+            specs = {trial.mode: trial.spec for trial in trials if trial.thorough}
+            probe, first = "normal" if probes else EXAMPLE, seed * STEPS
+            train(examination, live, options, lambda mode, step: live.case(specs[mode], probe, mode, first + step))
         explain(tally.report.faults, live, examination)
     if example.kept and probes:
         tally.note([f"{', '.join(example.kept)} held only whole numbers, and so was kept as a mask or as indices."])

@@ -1,0 +1,1 @@
+"""Takes a few optimiser steps on both sides."""
