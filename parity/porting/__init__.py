@@ -1,0 +1,1 @@
+"""Writes the start of a port: a skeleton in NNX and its suite."""
