@@ -60,7 +60,9 @@ class Baseline:
             return self
         return Baseline.measure(self.side, self.case, script)
 
-    def imposing(self, script: Script, offers: Sequence[np.ndarray], precision: Precision) -> Script | None:
+    def imposing(
+        self, script: Script, offers: Sequence[np.ndarray], precision: Precision, backwards: bool
+    ) -> Script | None:
         """A recording cannot yield. It gives the script in which the port does, if `script` is not that already."""
         return None
 

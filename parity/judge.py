@@ -132,12 +132,9 @@ class Judge:
         verdict = dataclasses.replace(blank, faults=list(blank.faults), set_aside={})
         outputs = pair_outputs([slot.name for slot in exact.of(Kind.OUTPUT)], list(blank.survey.outputs)) or {}
         verdict.script = Script(pairing.variates(exact.draws, bindings), _cotangents(exact, blank.survey, outputs))
-        run = self._run(verdict, outputs)
-        for _ in range(2 * len(run.selections)) if verdict.mismatches else ():  # a tie can change the next selection
-            if not (script := baseline.imposing(verdict.script, run.selections, blank.standard)):
-                break
-            verdict.script, verdict.set_aside = script, {}
-            run = self._run(verdict, outputs)
+        self._run(verdict, outputs)
+        verdict = self._imposed(verdict, outputs)
+        run = verdict.run
         for offers in ties.either_end(exact.choices, run.selections):
             if verdict.mismatches and (steered := baseline.yielding(offers, blank.standard)) is not baseline:
                 other = dataclasses.replace(verdict, baseline=steered, set_aside={})
@@ -147,14 +144,28 @@ class Judge:
         verdict.faults += _wrongly_trained(exact, run)
         return verdict
 
-    def _run(self, verdict: Verdict, outputs: dict[str, str]) -> Run:
+    def _imposed(self, plain: Verdict, outputs: dict[str, str]) -> Verdict:
+        """Against a recording, the port takes the reference's selection at a tie, at either end of a sorting order."""
+        tried: list[Verdict] = []
+        for backwards in (False, True):
+            verdict = plain
+            for _ in range(2 * len(plain.run.selections)) if plain.mismatches else ():  # one can change the next
+                script = plain.baseline.imposing(verdict.script, verdict.run.selections, plain.standard, backwards)
+                if not script:
+                    break
+                self._run(verdict := dataclasses.replace(plain, script=script, set_aside={}), outputs)
+            if not verdict.mismatches:
+                return verdict
+            tried.append(verdict)
+        return min(tried, key=lambda verdict: verdict.misfit)
+
+    def _run(self, verdict: Verdict, outputs: dict[str, str]) -> None:
         case = verdict.baseline.case
         verdict.run = self.port.run(case, verdict.precision, verdict.script)
         for slot in verdict.baseline.exact.of(Kind.STATE):
             if slot.name in self._held:
                 verdict.run.tensors.setdefault(slot, verdict.precision.cast(case.weights[slot.name]))
         self._measure(verdict, outputs)
-        return verdict.run
 
     def _measure(self, verdict: Verdict, outputs: dict[str, str]) -> None:
         baseline = verdict.baseline

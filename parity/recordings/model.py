@@ -43,9 +43,15 @@ class Recorded(Baseline):
         spreads, singular = self.answers.rounding[precision]
         return Rounding(spreads, singular & errors.keys())
 
-    def imposing(self, script: Script, offers: Sequence[np.ndarray], precision: Precision) -> Script | None:
+    def imposing(
+        self, script: Script, offers: Sequence[np.ndarray], precision: Precision, backwards: bool
+    ) -> Script | None:
         margins = ties.margins(self.exact, self.rough, precision)
-        imposed = ties.impositions(self.exact.choices, offers, margins)
+        turned = ties.either_end(self.exact.choices, list(offers))[-1] if backwards else offers
+        imposed = ties.impositions(self.exact.choices, turned, margins)
+        imposed = [
+            new if own is read else new[..., ::-1] for new, own, read in zip(imposed, offers, turned, strict=True)
+        ]
         before = script.imposed or [np.full_like(indices, -1) for indices in imposed]
         if all(map(np.array_equal, imposed, before)):
             return None

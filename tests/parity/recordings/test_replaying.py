@@ -59,7 +59,9 @@ def test_a_port_is_checked_where_its_upstream_is_not_installed(project):
     assert (outcome.status, outcome.after("The recording ")) == (2, "r.safetensors does not exist.")
 
 
-@pytest.mark.parametrize("select", ["jax.lax.top_k(s, 2)[1]", "jnp.argsort(-s)[:, :2]"])
+@pytest.mark.parametrize(
+    "select", ["jax.lax.top_k(s, 2)[1]", "jnp.argsort(-s)[:, :2]", "jnp.argsort(s)[:, ::-1][:, :2]"]
+)
 def test_a_failure_at_a_tie_replays_red_and_then_green(project, select):
     """The fault shows only where all scores tie. The mended port breaks that tie otherwise than the broken one did."""
     project.write(f"""
