@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+import numpy as np
+
 from parity.judge import GRADIENTS, VALUES, Verdict
 from parity.report import LayerResult, Report
 from parity.runs import Case, Kind, Precision
@@ -76,7 +78,8 @@ class Tally:
             known = self._layers.setdefault((name, precision), result)
             if result.error * known.allowance > known.error * result.allowance:
                 self._layers[name, precision] = result
-            if slot.kind is Kind.OUTPUT:
+            underflows = found.scale < float(np.finfo(verdict.precision.value[0]).tiny)  # 0 is then the right answer
+            if slot.kind is Kind.OUTPUT and not underflows:
                 self.report.worst[precision] = max(self.report.worst.get(precision, 0), result.error)
 
     def _list_layers(self, verdict: Verdict, paired: Collection[str], apart: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from parity.runs import Draw
 # How far from the rate a mask's variates are put. A port with another rate, or another threshold, gets another mask.
 _GAP = 1e-6
 _FAMILIES = {
-    "uniform": ("bernoulli", "uniform", "rand"),
+    "uniform": ("bernoulli", "uniform", "rand", "rrelu_with_noise"),
     "normal": ("normal", "randn"),
     "exponential": ("exponential", "multinomial"),
     "integer": ("randint",),
@@ -30,11 +30,13 @@ class Randomness:
         self._where = where
 
     def answer(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        result = operator(*args, **kwargs)
         schema = operator._schema.arguments
         given = {a.name: a.default_value for a in schema} | dict(zip((a.name for a in schema), args, strict=False))
         given |= kwargs
         name = operator.overloadpacket.__name__.rstrip("_").removesuffix("_like")
+        if name == "rrelu_with_noise":
+            given["self"] = given["self"].clone()  # the in-place form overwrites it
+        result = operator(*args, **kwargs)
         if given.get("dropout_p") == 0 or given.get("training") is False:
             return result  # a fused operator that can draw, and did not
         if name not in _FAMILY_OF or given.get("num_samples", 1) != 1:
@@ -53,6 +55,9 @@ class Randomness:
             low = given.get("low", 0)
             return low + self._draw(family, shape, span=int(given["high"] - low))
         variate = self._draw(family, shape)
+        if name == "rrelu_with_noise":  # its gradient reads the slopes from `noise`
+            slopes = torch.where(given["self"] > 0, 1, given["lower"] + (given["upper"] - given["lower"]) * variate)
+            return given["self"] * given["noise"].copy_(slopes)
         if family == "uniform":
             return given.get("from", 0) + (given.get("to", 1) - given.get("from", 0)) * variate
         if family == "normal":
