@@ -9,6 +9,8 @@ import parity
 from parity.suites.forecasters import Config, port
 
 SERIES: dict[str, Any] = {"n_series": [1, 2, 3]}
+# The order that a distribution reads shows only with several series and several outputs.
+DISTRIBUTION = {"h": 3, "input_size": 5, "batch": 2, "n_series": 3, "loss": "distribution", "outputs": 2}
 
 
 def port_for_loss(name: str, **fixed: Any) -> Callable[[Config, Any], Any]:

@@ -20,6 +20,9 @@ model = forecaster(
         decoder_layers=[1, 2],
         MovingAvg_window=[3, 25],
     ),
+    examples=[  # the lowest modes, where there are more to choose from
+        {"h": 2, "input_size": 8, "batch": 2, "hidden_size": 8, "modes": 2, "mode_select": "low", "random_seed": 1},
+    ],
     deviations=[MISPLACED_MODES, MISSING_TRANSPOSE],
 )
 

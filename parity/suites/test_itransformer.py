@@ -1,7 +1,7 @@
 """iTransformer against neuralforecast."""
 
 from parity.suites.forecasters import configs, forecaster
-from parity.suites.multivariate import SERIES, mixed_up_series, port_for_loss
+from parity.suites.multivariate import DISTRIBUTION, SERIES, mixed_up_series, port_for_loss
 
 model = forecaster(
     "iTransformer",
@@ -16,6 +16,7 @@ model = forecaster(
         use_norm=[True, False],
     ),
     port=port_for_loss("iTransformer"),
+    examples=[DISTRIBUTION | {"futr_exog_size": 2, "hidden_size": 4, "n_heads": 2, "e_layers": 1, "d_ff": 3}],
     deviations=[mixed_up_series()],
 )
 

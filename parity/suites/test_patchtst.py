@@ -2,13 +2,25 @@
 
 from typing import Any
 
+from hypothesis import strategies as st
+
 import parity
 from parity.suites.forecasters import Config, configs, fails_upstream, forecaster
+
+TINY: dict[str, Any] = {
+    "h": 3,
+    "input_size": 7,
+    "batch": 2,
+    "hidden_size": 4,
+    "n_heads": 2,
+    "patch_len": 3,
+    "stride": 2,
+}
 
 
 def rate_follows_mode(model: Any, c: Config) -> None:
     def set_rate(attention: Any, args: Any) -> None:
-        attention.attn_dropout.p = c["attn_dropout"] if attention.training else 0.0
+        attention.attn_dropout.p = c.get("attn_dropout", 0.0) if attention.training else 0.0
 
     for layer in model.model.backbone.encoder.layers:
         layer.self_attn.sdp_attn.register_forward_pre_hook(set_rate)
@@ -18,7 +30,7 @@ DROPOUT_IN_EVAL = parity.Deviation(
     "dropout in eval",
     reason="Without residual attention, neuralforecast drops attention weights in eval mode too.",
     patch=rate_follows_mode,
-    shows=lambda c: not c["res_attention"] and c["attn_dropout"] > 0,
+    shows=lambda c: not c.get("res_attention", True) and c.get("attn_dropout", 0) > 0,
 )
 
 model = forecaster(
@@ -43,25 +55,17 @@ model = forecaster(
         batch_normalization=[False, True],
         learn_pos_embed=[True, False],
     ),
+    examples=[  # options that act only together
+        TINY | {"encoder_layers": 2, "attn_dropout": 0.2, "revin_affine": True, "revin_subtract_last": True},
+        TINY | {"encoder_layers": 1, "res_attention": False, "revin_subtract_last": False},
+    ],
     deviations=[DROPOUT_IN_EVAL],
 )
 
 neuralforecast_dialect = forecaster(
     "PatchTST",
     dialect="neuralforecast",
-    configs=configs(
-        h=[3],
-        input_size=[7],
-        batch=[2],
-        loss=["point"],
-        hidden_size=[4],
-        n_heads=[2],
-        patch_len=[4],
-        stride=[2],
-        encoder_layers=[1],
-        res_attention=[False],
-        attn_dropout=[0.2],
-    ),
+    configs=st.just(TINY | {"encoder_layers": 1, "res_attention": False, "attn_dropout": 0.2}),
     full_size={"h": 24, "input_size": 96, "batch": 4},
 )
 

@@ -1,7 +1,7 @@
 """TSMixerx against neuralforecast."""
 
 from parity.suites.forecasters import configs, forecaster
-from parity.suites.multivariate import SERIES, mixed_up_series, port_for_loss
+from parity.suites.multivariate import DISTRIBUTION, SERIES, mixed_up_series, port_for_loss
 
 model = forecaster(
     "TSMixerx",
@@ -9,6 +9,7 @@ model = forecaster(
         "futr", "hist", "stat", **SERIES, n_block=[1, 2], ff_dim=[3, 4], dropout=[0.0, 0.3], revin=[True, False]
     ),
     port=port_for_loss("TSMixerx"),
+    examples=[DISTRIBUTION | {"n_block": 1, "ff_dim": 3}],
     deviations=[mixed_up_series(lambda c: c.get("revin", True))],
 )
 
