@@ -63,7 +63,7 @@ def port(name: str | type, **fixed: Any) -> Callable[[Config, Any], Any]:
 
 def forecaster(name: str, *, dialect: str | None = None, **declaration: Any) -> "parity.Port":
     """The `Port` of the whole model `name`. `declaration` holds `configs`, and adds or replaces any other field."""
-    fields = {
+    fields: dict[str, Any] = {
         "reference": reference(name),
         "port": port(name, dialect=dialect) if dialect else port(name),
         "inputs": windows,
@@ -74,8 +74,8 @@ def forecaster(name: str, *, dialect: str | None = None, **declaration: Any) -> 
 
 def fails_upstream(name: str, **declaration: Any) -> "parity.Raises":
     """The claim that the model `name` raises for every config. `declaration` holds `reason`, `configs` and `error`."""
-    fields = {"reference": reference(name), "inputs": windows, "requires": "neuralforecast"}
-    return parity.Raises(**fields | declaration)
+    fields: dict[str, Any] = {"reference": reference(name), "inputs": windows}
+    return parity.Raises(**ORACLE | fields | declaration)
 
 
 def _without(c: Config, *keys: str) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from parity.suites.forecasters import configs, forecaster
 from parity.suites.recurrent import stepwise
 
 decoder_activation = parity.Port(
-    configs=parity.options(name=[*FUNCTIONS, "PReLU", "RReLU"]),
+    configs=parity.options(name=["PReLU", "RReLU"]),
+    examples=[{"name": name} for name in FUNCTIONS],  # more than the gate would draw
     reference=lambda c: getattr(torch.nn, c["name"])(),
     port=lambda c, rngs: activation_layer(c["name"], rngs=rngs),
     inputs=lambda c: [parity.floats(3, 8)],

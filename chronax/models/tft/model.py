@@ -52,7 +52,7 @@ class TFT(nnx.Module):
 
         known = max(futr_exog_size, 1)
         gates: dict[str, Any] = {"dropout": dropout, "activation": grn_activation, "rngs": rngs}
-        encoders = gates | {"rnn": choose("rnn_type", rnn_type.lower(), _RNNS), "layers": n_rnn_layers}
+        encoders: dict[str, Any] = {**gates, "rnn": choose("rnn_type", rnn_type.lower(), _RNNS), "layers": n_rnn_layers}
         self.embedding = VariableEmbedding(hidden_size, (stat_exog_size, known, hist_exog_size, tgt_size), rngs=rngs)
         if stat_exog_size:
             self.static_encoder = StaticEncoder(
