@@ -91,7 +91,8 @@ class FEDformer(nnx.Module):
 
         around = partial(FrequencyLayer, hidden_size=hidden_size, interleave_heads=quirks.interleave_heads, rngs=rngs)
         shared: dict[str, Any] = {"hidden_size": hidden_size, "dropout": dropout, "rngs": rngs}
-        layer = dict(shared, conv_hidden_size=conv_hidden_size, window=MovingAvg_window, activation=activation)
+        layer: dict[str, Any] = shared | {"conv_hidden_size": conv_hidden_size, "activation": activation}
+        layer["window"] = MovingAvg_window
         self.decomp = SeriesDecomposition(MovingAvg_window)
         self.enc_embedding = DataEmbedding(c_in=1, exog_input_size=futr_exog_size, pos_embedding=False, **shared)
         self.dec_embedding = DataEmbedding(c_in=1, exog_input_size=futr_exog_size, pos_embedding=False, **shared)
