@@ -11,7 +11,7 @@ from parity.gate.profiles import Effort
 from parity.gate.sampling import cover, draw_pool, shrink
 from parity.gate.subjects import Subject, input_spec
 from parity.initialisation.checking import Initialisation
-from parity.isolation import isolated
+from parity.isolation import fewer_collections, isolated
 from parity.probes import PROBES
 from parity.recordings.replaying import replay
 from parity.report import Fault, Report
@@ -24,7 +24,7 @@ _FULL_SIZE_PROBES = ("normal",)
 def check(declaration: Declaration, effort: Effort | None = None, *, name: str | None = None) -> Report:
     """What pytest does with a `Port`, a `Raises` or a `Replay`. A `Port`'s recordings must be of this `name`."""
     effort = effort or Effort()
-    with isolated(effort.seed):
+    with isolated(effort.seed), fewer_collections():
         if isinstance(declaration, Replay):
             return replay(declaration, declaration.files)
         if isinstance(declaration, Raises):

@@ -19,14 +19,14 @@ from parity.nests import input_arrays, to_numpy
 from parity.runs import COTANGENT_OF, Case, Inputs, Kind, Precision, Run, Script, Slot, is_inexact
 from parity.sides import PortError, Survey
 
-# Above this many numbers in weights and inputs, XLA's optimiser pays for itself.
-_SMALL = 100_000
+# From a call that computes this many numbers, XLA's optimiser pays for itself.
+_LARGE = 10_000_000
 
 
 class JaxSide:
     """Runs a copy of `module` with the weights of each case, moved by `plan`.
 
-    `optimise` compiles it as users do. With `widens`, its float64 runs stay in float64 where it casts to float32.
+    `optimise` compiles its float32 runs as users do. With `widens`, its float64 runs stay in float64 at its casts.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class JaxSide:
             gradients = self._differentiable(case) if script.cotangents else {}
             key = (trace, inner, *gradients)
             if key not in self._executables:
-                quick = not self._optimise and sum(np.size(arg) for arg in args) < _SMALL
+                quick = not (self._optimise and precision is Precision.FLOAT32) and trace.work < _LARGE
                 self._executables[key] = Executable(trace, list(gradients), inner, quick)
             executable = self._executables[key]
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from parity.errors import summarize
 from parity.jax_side import taps
@@ -35,6 +36,11 @@ class Trace:
         self._program: Program | None = None
         self.changed: list[int] = []
         self.survey = Survey({}, [])
+
+    @property
+    def work(self) -> int:
+        """How many numbers one call computes."""
+        return sum(_work(step.equation) for step in self._program.steps) if self._program else 0
 
     @property
     def compiles(self) -> bool:
@@ -95,6 +101,11 @@ class Trace:
                         return [Fault(step.scope, f"the port draws here with the same key as {what}")]
                     users[row.tobytes()] = call, step.scope
         return []
+
+
+def _work(equation: Any) -> int:
+    inner = sum(_work(each) for body in core.jaxprs_in_params(equation.params) for each in body.eqns)
+    return inner * equation.params.get("length", 1) or sum(getattr(v.aval, "size", 0) for v in equation.outvars)
 
 
 def _describe(program: Program, step: Step, args: list[Any]) -> Draw:
