@@ -1,11 +1,17 @@
-"""Compiles a helper function that runs only a few times."""
+"""Compiles a function that runs only a few times."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from parity.jax_side.execution import QUICK_COMPILE
+# A small case is compiled once and run a few times, so the optimiser costs far more than it saves.
+QUICK_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 
 
 def quick_jit(function: Callable[..., Any]) -> Any:

@@ -8,18 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from parity.jax_side.compiling import quick_jit
 from parity.jax_side.randomness import is_key
 from parity.jax_side.taps import read_label
 from parity.jax_side.tracing import Trace
 from parity.runs import Kind, Slot
-
-# A small case is compiled once and run a few times, so the optimiser costs far more than it saves.
-QUICK_COMPILE = {
-    "xla_backend_optimization_level": 0,
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
 
 
 class Results(NamedTuple):
@@ -39,8 +32,7 @@ class Executable:
     def __init__(self, trace: Trace, wrt: Sequence[int], inner: bool, quick: bool) -> None:
         self._trace, self._wrt, self._inner = trace, wrt, inner
         self.slots: list[Slot] = []  # one for each of `Results.taps`
-        options = QUICK_COMPILE if quick and jax.default_backend() == "cpu" else None
-        self._compiled = jax.jit(self._execute, compiler_options=options) if trace.compiles else self._execute
+        self._compiled = (quick_jit if quick else jax.jit)(self._execute) if trace.compiles else self._execute
 
     def __call__(self, args: list[Any], variates: list[Any], cotangents: list[Any]) -> Results:
         return jax.tree.map(np.asarray, self._compiled(args, variates, cotangents))

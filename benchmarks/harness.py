@@ -1,0 +1,63 @@
+"""What a user of the harness calls, on small and large inputs. Each job has its own process."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchmarks.processes import python
+from benchmarks.tables import header, row
+from benchmarks.timing import duration, seconds_of
+
+# Width and depth: 2 thousand, 5 million and 50 million parameters.
+SIZES = {"small": (16, 1), "medium": (320, 6), "large": (1024, 6)}
+
+
+def run() -> Iterator[str]:
+    yield header("Call", "Time", "Peak memory")
+    for name, arguments in {
+        "import parity": ("-c", "import parity"),
+        "parity --help": ("-m", "parity", "--help"),
+    }.items():
+        outcome = python(*arguments)
+        yield row(f"`{name}`", duration(outcome.seconds), f"{outcome.peak_bytes / 1e9:.2f} GB")
+    for job in ("transplant", "compare"):
+        for size in SIZES:
+            outcome = python("-m", __name__, job, size)
+            parameters, seconds = outcome.output.split()
+            title = f"`{job}`, {int(parameters):,} parameters"
+            yield row(title, duration(float(seconds)), f"{outcome.peak_bytes / 1e9:.2f} GB")
+
+
+def _networks(width: int, depth: int) -> tuple[Any, Any]:
+    import torch
+    from flax import nnx
+    from torch import nn
+
+    from chronax import layers
+
+    torch.manual_seed(0)
+    rngs, theirs, ours = nnx.Rngs(0), list[Any](), list[Any]()
+    for _ in range(depth):
+        theirs += [nn.Linear(width, 4 * width), nn.GELU(), nn.Dropout(0.1), nn.Linear(4 * width, width)]
+        ours += [nnx.Linear(width, 4 * width, rngs=rngs), layers.activation("gelu"), nnx.Dropout(0.1, rngs=rngs)]
+        theirs += [nn.LayerNorm(width)]
+        ours += [nnx.Linear(4 * width, width, rngs=rngs), layers.LayerNorm(width)]
+    return nn.Sequential(*theirs), nnx.Sequential(*ours)
+
+
+def _time(job: str, size: str) -> tuple[int, float]:
+    """After imports."""
+    import torch
+
+    from parity import assert_parity, transplant
+
+    reference, port = _networks(*SIZES[size])
+    jobs: dict[str, Callable[[], None]] = {
+        "transplant": lambda: transplant(reference, port),
+        "compare": lambda: assert_parity(reference, port, torch.randn(2, 16, SIZES[size][0])),
+    }
+    return sum(weight.numel() for weight in reference.parameters()), seconds_of(jobs[job])
+
+
+if __name__ == "__main__":
+    print(*_time(*sys.argv[1:]))
