@@ -147,7 +147,7 @@ class Reference:
     def case(self, spec: Inputs, probe: str, mode: str, seed: int, *, gradients: bool = True) -> Case:
         weights = self.side.state.weights
         if self._settings.weights == "drawn":
-            weights = draw_weights(self.side.module, self.side.state, weights, seed)
+            weights = draw_weights(self.side.module, self.side.state, weights, seed, wide=probe == "wide")
         inputs, discrete = draw_inputs(spec, probe, seed)
         return Case(weights, inputs, probe, mode == "train", gradients, seed, discrete)
 

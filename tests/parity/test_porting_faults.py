@@ -209,6 +209,13 @@ TWINS = {
         lambda: Torch(lambda m, x: torch.where(x > 1, x.clamp(min=1).sqrt(), x)),
         lambda wrong: Flax(lambda m, x: jnp.where(x > 1, jnp.sqrt(x if wrong else jnp.where(x > 1, x, 1)), x)),
     ),
+    "a slope taken to be positive": Twins(
+        lambda: nn.PReLU(5),
+        lambda wrong: raw(
+            lambda m, x: jnp.where(x > 0, x, (jnp.abs if wrong else jnp.asarray)(m.weight[...])[:, None] * x),
+            weight=(5,),
+        ),
+    ),
     "buffer made a parameter": Twins(
         lambda: Torch(lambda m, x: x * m.gain, gain=torch.tensor([1.0, 2, 3, 4])),
         lambda wrong: Flax(lambda m, x: x * m.gain[...], gain=(nnx.Param if wrong else nnx.Variable)(jnp.ones(4))),
