@@ -26,7 +26,8 @@ class FixedEmbedding(nnx.Module):
 
     def __init__(self, rows: int, hidden_size: int, *, rngs: nnx.Rngs) -> None:
         self.emb = Table(rows, hidden_size, rngs=rngs)
-        self.emb.embedding = Constant(sinusoid_position_embedding(rows, hidden_size, dtype=jnp.float32))
+        code = sinusoid_position_embedding(rows, hidden_size, dtype=jnp.float32)
+        self.emb.embedding = Constant(code)  # type: ignore[assignment]
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return jax.lax.stop_gradient(self.emb(x))

@@ -103,7 +103,7 @@ ATTENTION_FAILS: dict[str, Any] = {
     "reference": torch_side(attention),
     "inputs": lambda c: [*cases.queries_keys_values(c), None],
     "error": (IndexError, RuntimeError),
-    "requires": "neuralforecast",
+    **ORACLE,
 }
 
 length_one = parity.Raises(
@@ -124,5 +124,5 @@ odd_width = parity.Raises(
     reference=lambda c: upstream("PositionalEmbedding")(c["hidden_size"]),
     inputs=sequence("hidden_size"),
     error=RuntimeError,
-    requires="neuralforecast",
+    **ORACLE,
 )

@@ -70,8 +70,8 @@ class InformerBase(nnx.Module):
         self.standardize = standardize
 
         shared: dict[str, Any] = {"hidden_size": hidden_size, "dropout": dropout, "rngs": rngs}
-        embedding = shared | {"exog_input_size": mark_size, "embed": embed, "use_bias": dialect.embedding_bias}
-        layer = shared | {"n_head": n_head, "conv_hidden_size": conv_hidden_size, "activation": activation}
+        embedding = dict(shared, exog_input_size=mark_size, embed=embed, use_bias=dialect.embedding_bias)
+        layer = dict(shared, n_head=n_head, conv_hidden_size=conv_hidden_size, activation=activation)
         layer["factor"] = choose("attention", attention, {"prob": factor, "full": None})
 
         self.enc_embedding = DataEmbedding(c_in=enc_in, **embedding)

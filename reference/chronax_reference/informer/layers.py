@@ -87,7 +87,7 @@ class _Layer(nn.Module):
             nn.Conv1d(hidden_size, conv_hidden_size, 1),
             nn.Conv1d(conv_hidden_size, hidden_size, 1),
         )
-        self.act = {"gelu": functional.gelu, "relu": functional.relu}[activation]
+        self.act = getattr(functional, activation)
         self.dropout = nn.Dropout(dropout)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
