@@ -118,9 +118,22 @@ class Baseline:
         return {m.slot: self._revise(m, spreads.get(m.slot, 0), singular, precision) for m in mismatches}
 
     def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
+        """A zero in the inputs is the same zero on both sides. A value that jumps only if that moves can be judged."""
+        script = self.script(offers, precision)
+        spreads, singular = self._jitter(errors, script, precision)
+        jumps = {
+            slot: error
+            for slot, error in errors.items()
+            if not slot.kind.is_gradient and (slot in singular or not self._is_smooth(slot, spreads[slot], precision))
+        }
+        if not jumps or all(x.all() for x in input_arrays(self.case.inputs).values()):
+            return Rounding(spreads, singular)
+        again = self._jitter(jumps, dataclasses.replace(script, keeps_zeros=True), precision)
+        return Rounding({**spreads, **again.spreads}, singular - jumps.keys() | again.singular)
+
+    def _jitter(self, errors: Mapping[Slot, float], script: Script, precision: Precision) -> Rounding:
         """Jitters the reference until that accounts for `errors`, or else a fixed number of times."""
         spreads, singular = dict.fromkeys(errors, 0.0), set[Slot]()
-        script = self.script(offers, precision)
         for jitter in _JITTERS if self.side and spreads else ():
             assert self.side
             try:
@@ -141,8 +154,11 @@ class Baseline:
         is_gradient = found.slot.kind.is_gradient
         if not math.isfinite(found.error):
             return None if is_gradient in singular and not found.misshapen else found
-        inputs = [x for name, x in input_arrays(self.case.inputs).items() if name not in self.case.discrete]
-        around = self.tolerance.largest_gradient if is_gradient else max(map(scale_of, inputs), default=0)
-        if spread <= math.sqrt(precision.epsilon) * (max(found.scale, around) or 1):
+        if self._is_smooth(found.slot, spread, precision):
             return dataclasses.replace(found, allowance=max(found.allowance, _SMOOTH_REACH * spread))
         return None if found.error <= _JUMP_REACH * spread else found
+
+    def _is_smooth(self, slot: Slot, spread: float, precision: Precision) -> bool:
+        inputs = [x for name, x in input_arrays(self.case.inputs).items() if name not in self.case.discrete]
+        around = self.tolerance.largest_gradient if slot.kind.is_gradient else max(map(scale_of, inputs), default=0)
+        return spread <= math.sqrt(precision.epsilon) * (max(self.tolerance.scales[slot], around) or 1)

@@ -167,6 +167,7 @@ class Script:
     offers: Sequence[np.ndarray] = ()  # the other side's selections
     margins: Sequence[float] = ()  # for each selection, how close scores must be for an offer to be taken
     jitter: int = 0  # seeds rounding-sized noise; -n gives the opposite noise of n
+    keeps_zeros: bool = False  # whether that noise spares the zeros in the inputs
     imposed: Sequence[np.ndarray] = ()  # for each selection of an NNX port, the indices to go on with; -1 for its own
 
 

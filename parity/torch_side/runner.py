@@ -56,7 +56,7 @@ class TorchSide:
         self._capture = capture
         keep_saved = allow_mutation_on_saved_tensors if self._writes_in_place else contextlib.nullcontext
         jitter = Jitter(script.jitter, precision) if script.jitter else None
-        inputs, differentiable = self._load(case, precision, jitter)
+        inputs, differentiable = self._load(case, precision, jitter, script.keeps_zeros)
         operations = Operations(script, case.seed, jitter, capture.where)
         wide = precision is Precision.FLOAT64
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
@@ -78,7 +78,9 @@ class TorchSide:
         self._capture = Capture(())
         return run
 
-    def _load(self, case: Case, precision: Precision, jitter: Jitter | None) -> tuple[Inputs, dict[str, torch.Tensor]]:
+    def _load(
+        self, case: Case, precision: Precision, jitter: Jitter | None, keeps_zeros: bool
+    ) -> tuple[Inputs, dict[str, torch.Tensor]]:
         def weight(key: str, value: np.ndarray) -> np.ndarray:
             value = precision.cast(value)
             return jitter.nudge(value) if jitter and key in self.state.trainable else value
@@ -87,7 +89,9 @@ class TorchSide:
             value = precision.cast(value)
             if not is_inexact(value) or name in case.discrete:
                 return torch.tensor(value)
-            differentiable[name] = torch.tensor(jitter.nudge(value) if jitter else value, requires_grad=True)
+            if jitter:
+                value = np.where(keeps_zeros & (value == 0), value, jitter.nudge(value))
+            differentiable[name] = torch.tensor(value, requires_grad=True)
             return differentiable[name].clone()  # the module may write to its input
 
         differentiable: dict[str, torch.Tensor] = {}

@@ -216,6 +216,9 @@ TWINS = {
             weight=(5,),
         ),
     ),
+    "a threshold that lets zeros through": Twins(
+        lambda: Torch(lambda m, x: x + (x > 0)), lambda wrong: Flax(lambda m, x: x + (x >= 0 if wrong else x > 0))
+    ),
     "buffer made a parameter": Twins(
         lambda: Torch(lambda m, x: x * m.gain, gain=torch.tensor([1.0, 2, 3, 4])),
         lambda wrong: Flax(lambda m, x: x * m.gain[...], gain=(nnx.Param if wrong else nnx.Variable)(jnp.ones(4))),
