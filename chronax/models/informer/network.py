@@ -70,7 +70,9 @@ class InformerBase(nnx.Module):
         self.standardize = standardize
 
         shared: dict[str, Any] = {"hidden_size": hidden_size, "dropout": dropout, "rngs": rngs}
-        embedding = dict(shared, exog_input_size=mark_size, embed=embed, use_bias=dialect.embedding_bias)
+        embedding: dict[str, Any] = dict(
+            shared, exog_input_size=mark_size, embed=embed, use_bias=dialect.embedding_bias
+        )
         layer = dict(shared, n_head=n_head, conv_hidden_size=conv_hidden_size, activation=activation)
         layer["factor"] = choose("attention", attention, {"prob": factor, "full": None})
 
