@@ -11,7 +11,7 @@ SEPARATORS = ",;\t|"
 
 
 def read_table(path: Path, *, decimal: str = ".") -> pd.DataFrame:
-    """A Parquet file, or UTF-8 text with a header line. Blank rows and blank unnamed columns are dropped."""
+    """Parquet, or UTF-8 text with a header line. A title, blank rows and blank unnamed columns are dropped."""
     try:
         table = pd.read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path, decimal)
     except UnicodeDecodeError as error:
@@ -29,7 +29,9 @@ def as_long(
     table: pd.DataFrame, *, id_col: str, time_col: str, target_col: str, dated: bool, date_format: str | None = None
 ) -> pd.DataFrame:
     """A table without `id_col` is wide: the times are in `time_col` or the first column, and each other is a series."""
+    table = _with_names(table, [id_col, time_col])
     is_wide = id_col not in table
+    table = table if is_wide else _with_names(table, [target_col])
     times = table.columns[0] if is_wide and time_col not in table else time_col
     if times not in table or (is_wide and {time_col, target_col} < set(table)):
         missing = id_col if is_wide else time_col
@@ -45,22 +47,34 @@ def as_long(
     return long.set_axis([time_col, id_col, target_col], axis=1)
 
 
+def _with_names(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Renames each column that is the only one to differ from a missing name in letter case."""
+    alike = {name: [c for c in table if str(c).casefold() == name.casefold()] for name in names if name not in table}
+    return table.rename(columns={found[0]: name for name, found in alike.items() if len(found) == 1})
+
+
 def _read_text(path: Path, decimal: str) -> pd.DataFrame:
     with path.open(encoding="utf-8-sig") as file:
-        header = next((line.strip("\r\n") for line in file if line.strip()), "")
-    separator = max(SEPARATORS, key=header.count)
-    names = [name.strip() for name in next(csv.reader([header], delimiter=separator))]
+        lines = ((number, *_fields(line)) for number, line in enumerate(file))
+        above, separator, names = next((line for line in lines if any(line[2][1:])), (0, "", []))
     named = [name for name in names if name]
-    if not any(names[1:]):
-        raise ValueError(f"its first line must name the columns, but is {header!r}. Delete any title above the header.")
+    if not names:
+        raise ValueError("no line names two columns or more, separated by commas, semicolons, tabs or bars.")
     if twice := [name for name in named if named.count(name) > 1]:
-        raise ValueError(f"its first line has {twice[0]!r} more than once. It must name each column, once.")
+        raise ValueError(f"its header has {twice[0]!r} more than once. It must name each column, once.")
     options = {"sep": separator, "decimal": decimal, "skipinitialspace": True, "index_col": False, "low_memory": False}
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-        table = pd.read_csv(path, encoding="utf-8-sig", keep_default_na=False, na_values=[""], **options)
+        table = pd.read_csv(
+            path, encoding="utf-8-sig", skiprows=above, keep_default_na=False, na_values=[""], **options
+        )
     spare = [label for label, name in zip(table, names, strict=True) if not name and table[label].isna().all()]
     stripped = {label: column.str.strip() for label, column in table.items() if pd.api.types.is_string_dtype(column)}
     return table.assign(**stripped).drop(columns=spare).rename(columns=str.strip)
+
+
+def _fields(line: str) -> tuple[str, list[str]]:
+    separator = max(SEPARATORS, key=line.count)
+    return separator, [name.strip() for name in next(csv.reader([line], delimiter=separator))]
 
 
 def _counts(column: pd.Series) -> pd.Series:

@@ -34,6 +34,9 @@ SAME = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "blank rows": "\n" + CLEAN.replace("\nb", "\n\n,,\nb"),
     "blank columns": CLEAN.replace("\n", ",,\n"),
+    "title": "Sales by shop\n\n" + CLEAN,
+    "padded title": "Sales by shop,,\n" + CLEAN,
+    "capitals": CLEAN.replace("unique_id,ds,y", "Unique_ID,DS,Y"),
     "day first": spelled("{}.01.2024"),
     "month first": spelled("1/{}/2024"),
     "month names": spelled("{} Jan 2024"),
@@ -68,10 +71,8 @@ def test_counted_time(tmp_path):
 
 
 REFUSED = {
-    "title": ("Sales by shop\n" + CLEAN, "first line must name the columns, but is 'Sales by shop'"),
-    "padded title": ("Sales by shop,,\n" + CLEAN, "Delete any title above the header"),
     "title with a comma": ("Sales, by shop\n" + CLEAN, "more fields than its first line.*title"),
-    "empty": ("", "first line must name the columns"),
+    "empty": ("", "no line names two columns"),
     "no rows": ("unique_id,ds,y\n", "'ds' has no dates"),
     "same name twice": ("date,a,a\n2024-01-12,1,2\n", "'a' more than once"),
     "ragged": (CLEAN + "b,2024-01-14,5,5\n", "Expected 3 fields in line 6"),
