@@ -102,6 +102,8 @@ class _Search:
         if not (fault := self._left(outcome)):
             return
         forced, found = Forced(outcome.examination.judge, outcome.verdict), fault.difference
+        if found and found.slot.kind is Kind.LAYER_INPUT:
+            forced.differences()  # which settles how arguments are paired
 
         def residual(edit: Edit) -> np.ndarray | None:
             assert found

@@ -1,5 +1,6 @@
 """Finds the modules in which faults start, by separating the error that a layer makes from the error it inherits."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from parity.judge import Judge, Verdict
 from parity.report import Fault
 from parity.runs import Kind, Precision, Run, Slot, owner_of
 from parity.tolerance import Difference, Tolerance, distance
-from parity.torch_side.forcing import Forcing
+from parity.torch_side.forcing import Fits, Forcing
 
 # A local error rests on a single float32 run. Within this factor of its allowance it may be that run's luck.
 _DOUBT = 8
@@ -119,17 +120,33 @@ class Forced:
         self._run = run = judge.port.run(self._case, verdict.precision, verdict.script, inner=True)
         self._script = baseline.script(run.selections, verdict.standard)
         self.paths = {path for path, calls in run.calls.items() if baseline.exact.calls[path] == calls} - judge.apart
+        self._fixed: Fits = {}
 
     def pair(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
         """One tensor of the reference's and of the port's, at the cost of a single run."""
-        case, forcing = dataclasses.replace(self._case, gradients=slot.kind.is_gradient), Forcing(self.paths, self._run)
+        case = dataclasses.replace(self._case, gradients=slot.kind.is_gradient)
+        forcing = Forcing(self.paths, self._run, self._fixed)
         exact = self._side.run(case, Precision.FLOAT64, self._script, forcing)
         return exact.tensors[slot], (_results(self._verdict, self._run) | forcing.actual)[slot]
 
     def differences(self) -> tuple[list[Difference], dict[Slot, str]]:
-        """Every tensor of both sides, and for each edge the module that called the layer."""
+        """Every tensor of both sides, and for each edge the module that called the layer.
+
+        Arguments are paired by value, since a port may take them in another order. Where a layer then differs, and
+        agrees with them paired as written, it is the caller that crossed them.
+        """
+        found, forcing = self._compare(self._fixed)
+        if crossed := _differing(found) & {slot.name for slot in forcing.uncrossed()}:
+            fits = {slot: fit for slot, fit in forcing.uncrossed().items() if slot.name in crossed}
+            with contextlib.suppress(Exception):  # the layer may not take them so
+                mended = crossed - _differing(self._compare(self._fixed | fits)[0])
+                self._fixed |= {slot: fit for slot, fit in fits.items() if slot.name in mended}
+            found, forcing = self._compare(self._fixed)
+        return found, forcing.callers
+
+    def _compare(self, fits: Fits) -> tuple[list[Difference], Forcing]:
         side, run, standard = self._side, self._run, self._verdict.standard
-        forcing = Forcing(self.paths, run)
+        forcing = Forcing(self.paths, run, fits)
         exact = side.run(self._case, Precision.FLOAT64, self._script, forcing)
         rough = side.run(self._case, Precision.FLOAT32, exact.script(), Forcing(self.paths, run, forcing.fits))
         tolerance, actuals = Tolerance(exact.tensors, rough.tensors), _results(self._verdict, run) | forcing.actual
@@ -138,7 +155,11 @@ class Forced:
             for s, x in exact.tensors.items()
             if s in actuals and tolerance.covers(s, standard)
         ]
-        return found, forcing.callers
+        return found, forcing
+
+
+def _differing(found: list[Difference]) -> set[str]:
+    return {d.slot.name for d in found if d.slot.kind is Kind.LAYER and not d.ok}
 
 
 def _results(verdict: Verdict, run: Run) -> dict[Slot, np.ndarray]:

@@ -31,8 +31,8 @@ class Catalogue(Capture):
         self.work = sum(value.size for value in case.weights.values())
         self._root = side.module
         self._keys = {id(weight): key for key, weight in side.module.named_parameters()}
-        self._visits = {"": Visit("", False)}
-        self._shapes: list[Any] = []
+        self._visits = {"": Visit("")}
+        self._shapes: list[tuple[torch.Size | None, ...]] = []
         self._changes: dict[tuple[str, str, Site], list[Change]] = {}
         self._uses: dict[tuple[str, str], None] = {}
         before = side.around
@@ -69,14 +69,14 @@ class Catalogue(Capture):
         return [path] if is_own else [path, *self.homes(self._visits[path].caller, compared)]
 
     def enter(self, path: str, args: Any, kwargs: Any) -> None:
-        self._shapes.append(args[0].shape if len(args) == 1 and not kwargs and is_float_tensor(args[0]) else None)
+        self._shapes.append(tuple(x.shape if is_float_tensor(x) else None for x in (*args, *[None] * len(kwargs))))
         super().enter(path, args, kwargs)
 
     def leave(self, path: str, output: Any) -> None:
         super().leave(path, output)
-        shape = self._shapes.pop()
+        shapes = self._shapes.pop()
         if path not in self._visits or self._visits[path].keeps_shape:
-            self._visits[path] = Visit(self.where(), is_float_tensor(output) and output.shape == shape)
+            self._visits[path] = Visit(self.where(), is_float_tensor(output) and shapes == (output.shape,), shapes)
 
     def _watch(self, call: Call) -> Any:
         result = call()

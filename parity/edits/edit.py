@@ -81,6 +81,11 @@ def shown(value: str | float) -> str:
     return value if isinstance(value, str) else f"{value:.6g}"
 
 
+def on_first(change: Callable[[Any], Any], value: Any) -> Any:
+    """Changes `value` or, in a tuple such as `(output, weights)`, its first item."""
+    return (on_first(change, value[0]), *value[1:]) if type(value) is tuple and value else change(value)
+
+
 @contextlib.contextmanager
 def applied(side: TorchSide, edits: Sequence[Edit]) -> Iterator[None]:
     """Meanwhile, every run of `side` has `edits`."""

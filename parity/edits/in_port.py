@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 from torch import nn
 
-from parity.edits.edit import Edit, Flaw, Side
+from parity.edits.edit import Edit, Flaw, Side, on_first
 
 Change = Callable[[Any], None]
 _ONE_PASS, _TWO_PASSES = "one pass", "two passes"
@@ -81,8 +81,7 @@ def _weights(part: Any) -> Iterator[tuple[Flaw, str, Any, Any, Change]]:
 def _structure(path: str, part: Any, theirs: nn.Module, parts: Mapping[str, nnx.Module]) -> Iterator[Edit]:
     def at_output(flaw: Flaw, what: str, was: str | float, now: str | float, change: Any) -> Edit:
         def call(call: Any, *args: Any, **kwargs: Any) -> Any:
-            result = call(*args, **kwargs)
-            return change(result) if isinstance(result, jax.Array) else result
+            return on_first(lambda y: change(y) if isinstance(y, jax.Array) else y, call(*args, **kwargs))
 
         return Edit(flaw, what, was, now, (path,), _calling(call), Side.PORT)
 

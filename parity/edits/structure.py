@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from parity.edits.edit import Edit, Flaw, Where
+from parity.edits.edit import Edit, Flaw, Where, on_first
 from parity.runs import owner_of
 from parity.torch_side.capture import is_float_tensor
 
@@ -26,7 +26,8 @@ class Visit(NamedTuple):
     """How a module was called. It `keeps_shape` if it took one tensor and returned another like it."""
 
     caller: str
-    keeps_shape: bool
+    keeps_shape: bool = False
+    shapes: tuple[torch.Size | None, ...] = ()  # of the positional arguments that are real tensors
 
 
 def module_edits(path: str, visit: Visit) -> Iterator[Edit]:
@@ -62,6 +63,11 @@ def edge_edits(path: str, visit: Visit) -> Iterator[Edit]:
         yield edit(Flaw.GRADIENT, f"the gradient at {what}", "let through", "stopped", lambda y, _: y.detach().clone())
         for extra in _EXTRA if edge == "input" else ():
             yield edit(Flaw.ADDED, what, "passed as it is", extra, lambda y, now: _EXTRA[now](y))
+    for first, second in itertools.combinations(range(len(visit.shapes)), 2):
+        if visit.shapes[first] and visit.shapes[first] == visit.shapes[second]:
+            what = f"the order of arguments {first + 1} and {second + 1} of {path}"
+            make = functools.partial(_crossing, path, {first: second, second: first})
+            yield Edit(Flaw.SWAP, what, "as written", "swapped", (visit.caller,), make)
 
 
 def swaps(root: nn.Module, visits: Mapping[str, Visit], caller: str) -> Iterator[Edit]:
@@ -112,8 +118,14 @@ def _changing_edge(
         yield
 
 
+@contextlib.contextmanager
+def _crossing(path: str, others: Mapping[int, int], root: nn.Module, where: Where, now: Any) -> Iterator[None]:
+    def cross(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(args[others.get(number, number)] for number in range(len(args)))
+
+    with root.get_submodule(path).register_forward_pre_hook(cross, prepend=True):
+        yield
+
+
 def _on_first(change: Callable[..., Any], value: Any, now: Any) -> Any:
-    """Changes a tensor, or the first item of a tuple such as `(output, weights)`."""
-    if type(value) is tuple and value:
-        return (_on_first(change, value[0], now), *value[1:])
-    return change(value, now) if is_float_tensor(value) else value
+    return on_first(lambda first: change(first, now) if is_float_tensor(first) else first, value)

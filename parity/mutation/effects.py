@@ -60,8 +60,12 @@ class Effects:
         return False
 
     def in_port(self, port: PortSide, mutant: PortSide, precision: Precision) -> bool:
-        """In float32, a change is a loss of accuracy: a far larger error than the port's own."""
-        for case, _ in self.cases():
+        """In float32, a change is a loss of accuracy: a far larger error than the port's own.
+
+        It is looked for in values. Gradients jump at kinks and in a saturated softmax with any change of rounding.
+        """
+        for drawn, _ in self.cases():
+            case = dataclasses.replace(drawn, gradients=precision is Precision.FLOAT64)
             exact = _run(port, case, Precision.FLOAT64)
             try:
                 changed = _run(mutant, case, precision)
@@ -86,7 +90,7 @@ def _run(port: PortSide, case: Case, precision: Precision) -> Run:
         generator = np.random.default_rng([zlib.crc32(draw.path.encode()), seen[draw.path]])
         variates.append(None if draw.certain or draw.family == "unrecognised" else new_variate(draw, generator))
     cotangents = new_cotangents([np.empty(shape) for shape in survey.outputs.values()], case.seed)
-    return port.run(case, precision, Script(variates, cotangents))
+    return port.run(case, precision, Script(variates, cotangents if case.gradients else ()))
 
 
 def _moved(plain: Run, mutant: Run, rounded: Run | None = None, share: float = _SHARE) -> bool:

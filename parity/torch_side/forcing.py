@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from parity.alignment import best_fit
-from parity.layouts import Layout
+from parity.layouts import Layout, layouts
 from parity.nests import map_leaves, to_numpy
 from parity.runs import COTANGENT_OF, Kind, Run, Slot
 from parity.torch_side.capture import Capture, is_float_tensor
@@ -53,6 +53,18 @@ class Forcing(Capture):
 
     def finish(self) -> None:
         self.tensors |= {slot: gradient(leaf) for slot, leaf in self._leaves.items()}
+
+    def uncrossed(self) -> Fits:
+        """Fits in the written order, for the calls whose arguments were paired in another, if their sizes allow it."""
+        fits: Fits = {}
+        for (kind, _, _), slots in self._edges.items():
+            own = {self.fits[s][0]: self.tensors[s].shape for s in slots if s in self.fits and s in self.tensors}
+            if kind is Kind.LAYER_INPUT and len(own) == len(slots) and list(own) != sorted(own):
+                pairs = zip(slots, sorted(own), strict=True)
+                options = {slot: (n, layouts(self._port.tensors[slot].shape, own[n])) for slot, n in pairs}
+                if all(ways for _, ways in options.values()):
+                    fits |= {slot: (number, ways[0]) for slot, (number, ways) in options.items()}
+        return fits
 
     def _force(self, kind: Kind, path: str, call: int, nest: Any) -> Any:
         if path not in self.paths:

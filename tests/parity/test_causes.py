@@ -165,6 +165,21 @@ def test_a_layer_that_ignores_its_other_argument_does_not_hide_the_fault_after_i
     assert (fault.path, fault.cause[:16]) == ("norm", "epsilon is 1e-06")
 
 
+@pytest.mark.parametrize(
+    ("call", "inner", "path", "cause"),
+    [
+        (lambda m, x: m.inner(x * x, x), lambda m, a, b: a - 2 * b, "", "arguments 1 and 2 of inner is swapped"),
+        (lambda m, x: m.inner(x * x, x), lambda m, b, a: a - 3 * b, "inner", "factor is 3 in the port and 2"),
+    ],
+    ids=["crossed by the caller", "taken in another order by a faulty layer"],
+)
+def test_arguments_in_another_order(call, inner, path, cause):
+    theirs = Torch(lambda m, x: m.inner(x, x * x), inner=Torch(lambda m, a, b: a - 2 * b))
+    (fault,) = check((theirs, Flax(call, inner=Flax(inner)))).faults
+    assert fault.path == path
+    assert cause in fault.cause
+
+
 def test_an_edit_that_fits_only_the_failing_case_is_no_cause():
     """On the example, whose values are all below 6, the port is exactly twice the reference."""
     report = check(plain(torch.abs, lambda x: 2 * jnp.minimum(jnp.abs(x), 6)))
