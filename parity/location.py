@@ -172,7 +172,7 @@ def _results(verdict: Verdict, run: Run) -> dict[Slot, np.ndarray]:
 
 def _blames(found: list[Difference], wrong: set[Slot], callers: dict[Slot, str]) -> Iterator[Blame]:
     """A layer answers for what it returns, and its caller for what it is given. For gradients it is the reverse."""
-    previous, blamed = "", set()
+    previous, blamed = "", set[str]()
     for difference in found:
         slot = difference.slot
         if slot in wrong:

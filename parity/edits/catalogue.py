@@ -69,7 +69,7 @@ class Catalogue(Capture):
         return [path] if is_own else [path, *self.homes(self._visits[path].caller, compared)]
 
     def enter(self, path: str, args: Any, kwargs: Any) -> None:
-        self._shapes.append(tuple(x.shape if is_float_tensor(x) else None for x in (*args, *[None] * len(kwargs))))
+        self._shapes.append((*(x.shape if is_float_tensor(x) else None for x in args), *[None] * len(kwargs)))
         super().enter(path, args, kwargs)
 
     def leave(self, path: str, output: Any) -> None:

@@ -131,7 +131,7 @@ def _calling(replacement: Callable[..., Any]) -> Change:
     """Has `replacement(original __call__, module, *args, **kwargs)` answer the calls of one module."""
 
     def change(part: Any) -> None:
-        cls = type(part)
+        cls: Any = type(part)
 
         @functools.wraps(cls.__call__)
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -48,7 +48,7 @@ def summary(mutants: Sequence[Mutant]) -> Iterator[str]:
         yield f"Nothing was measured: no mutant changes anything ({len(mutants)} tried)."
         return
     groups = {str(flaw): [mutant for mutant in mutants if mutant.edit.flaw is flaw] for flaw in Flaw}
-    rows = [(kind, *_counts(group)) for kind, group in (groups | {"all": list(mutants)}).items() if group]
+    rows = [(kind, *map(str, _counts(group))) for kind, group in (groups | {"all": list(mutants)}).items() if group]
     width = max(len(row[0]) for row in rows)
     for kind, *numbers in (_HEADINGS, *rows):
         cells = (f"{number:>{len(heading)}}" for number, heading in zip(numbers, _HEADINGS[1:], strict=True))
