@@ -2,6 +2,7 @@
 
 import ast
 import secrets
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from typing import Any
 @dataclass(frozen=True)
 class Profile:
     fewest_configs: int
-    most_configs: int  # between the two, as many as it takes to cover every option
+    covers: bool = True  # whether to go on until every option's values have run
     thorough_configs: int = 1  # these get gradients in every mode and precision
     full_size: bool = True
     explores: bool = False  # whether each run takes a new seed
@@ -21,9 +22,9 @@ class Profile:
 
 
 PROFILES = {
-    "quick": Profile(1, 1, full_size=False),
-    "ci": Profile(2, 16),
-    "deep": Profile(20, 40, thorough_configs=40, explores=True),
+    "quick": Profile(1, covers=False, full_size=False),
+    "ci": Profile(2),
+    "deep": Profile(20, thorough_configs=sys.maxsize, explores=True),
 }
 
 

@@ -90,8 +90,8 @@ def cover(
         new = len(traits[number] - seen)
         return (new, len(pairs[number] - seen_pairs), -degenerate) if chosen else (-degenerate, new, 0)
 
-    while left and len(chosen) < profile.most_configs:
-        if len(chosen) >= profile.fewest_configs and all(traits[number] <= seen for number in left):
+    while left:
+        if len(chosen) >= profile.fewest_configs and not (profile.covers and any(traits[n] - seen for n in left)):
             break
         chosen.append(best := max(left, key=gain))
         left.remove(best)
