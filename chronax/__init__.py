@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from chronax.forecasting.checkpoints import load_informer as load_informer
     from chronax.forecasting.forecaster import load as load
+    from chronax.inference import Forward as Forward
+    from chronax.training import Trainer as Trainer
 
-_HOMES = {"load": "chronax.forecasting.forecaster", "load_informer": "chronax.forecasting.checkpoints"}
+_HOMES = {
+    "Forward": "chronax.inference",
+    "Trainer": "chronax.training",
+    "load": "chronax.forecasting.forecaster",
+    "load_informer": "chronax.forecasting.checkpoints",
+}
 
 
 def __getattr__(name: str) -> Any:

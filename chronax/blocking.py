@@ -1,21 +1,50 @@
-"""Running a model over many windows, a block at a time."""
+"""Running a model over many windows, a block at a time.
 
+A block's activations stay in a CPU's cache, and each core can take blocks of its own.
+"""
+
+import math
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
+from jax.extend import core
 
-STEPS_A_BLOCK = 4096
-MOST_WINDOWS_A_BLOCK = 64
+from chronax.layers.options import at_least
 
-
-def block_size(steps: int) -> int:
-    """How many windows of `steps` values each make a block whose activations stay in the cache: a power of two."""
-    return min(MOST_WINDOWS_A_BLOCK, 1 << max((STEPS_A_BLOCK // steps).bit_length() - 1, 0))
+VALUES_A_BLOCK = 2**19
 
 
-def map_blocks(function: Callable[[Any], Any], windows: Any, size: int, *, pad: bool = True) -> jax.Array | np.ndarray:
+def block_size(traced: Any, count: int) -> int:
+    """How many of the `count` windows that `traced`, a jaxpr, was traced with make a block: all, or a power of two.
+
+    The largest result of a matrix product stands for a block's activations.
+    """
+    widest = max(_product_sizes(traced.jaxpr), default=0)
+    if widest <= VALUES_A_BLOCK or jax.default_backend() != "cpu":
+        return count
+    return min(count, 2 ** max(round(math.log2(count * VALUES_A_BLOCK / widest)), 0))
+
+
+def needs_whole_batch(model: nnx.Module) -> bool:
+    """Whether `model` mixes the windows of a batch, or is multivariate, so that its inputs have no common axis."""
+    return any(
+        getattr(part, "mixes_windows", False) or hasattr(part, "n_series") for _, part in nnx.iter_modules(model)
+    )
+
+
+def default_threads() -> int:
+    """One for each core of a CPU. An accelerator runs one call at a time."""
+    return (os.cpu_count() or 1) if jax.default_backend() == "cpu" else 1
+
+
+def map_blocks(
+    function: Callable[[Any], Any], windows: Any, size: int, *, pad: bool = True, threads: int = 1
+) -> jax.Array | np.ndarray:
     """`function(windows)`, computed `size` windows at a time.
 
     `windows` is a nest of arrays that share their first axis, and `function` returns one array with a row a window.
@@ -25,25 +54,52 @@ def map_blocks(function: Callable[[Any], Any], windows: Any, size: int, *, pad: 
     Pass `pad=False` if a window's result depends on the others in its block, which the copies would change. The last
     block is then shorter, and costs a compilation of its own.
 
-    NumPy arrays give a NumPy result, and are moved to the device a block at a time.
+    NumPy arrays give a NumPy result, and are moved to the device a block at a time. Under `jax.jit`, `threads`
+    must be 1.
     """
-    leaves = jax.tree.leaves(windows)
-    counts = {len(leaf) for leaf in leaves}
-    if len(counts) != 1 or 0 in counts or size < 1:
-        raise ValueError(
-            "Blocks need a size of at least 1, and arrays that share a first axis that is not empty; "
-            f"got size {size} and shapes {[leaf.shape for leaf in leaves]}."
-        )
-    (count,) = counts
-    outputs = [function(block) for block in _blocks(windows, count, size, pad)]
-    return _namespace(leaves).concatenate(outputs)[:count]
+    count = count_windows(windows)
+    at_least(1, size=size)
 
-
-def _blocks(windows: Any, count: int, size: int, pad: bool) -> Iterator[Any]:
-    for start in range(0, count, size):
+    def run(start: int) -> Any:
         stop = start + size
         rows = np.minimum(np.arange(start, stop), count - 1) if pad and stop > count else slice(start, stop)
-        yield jax.tree.map(lambda leaf, rows=rows: leaf[rows], windows)
+        return function(jax.tree.map(lambda leaf: leaf[rows], windows))
+
+    outputs = in_threads(run, range(0, count, size), threads)
+    return _namespace(jax.tree.leaves(windows)).concatenate(outputs)[:count]
+
+
+def count_windows(windows: Any) -> int:
+    """The length of the first axis, which the arrays of `windows` must share."""
+    shapes = [leaf.shape for leaf in jax.tree.leaves(windows)]
+    if len({shape[:1] for shape in shapes}) != 1 or not shapes[0] or not shapes[0][0]:
+        raise ValueError(f"Windows must be arrays that share a first axis that is not empty, got shapes {shapes}.")
+    return shapes[0][0]
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    """`function` of each item, in order. JAX runs one thread's calls in turn, and several threads' side by side."""
+    if min(threads, len(items)) == 1:
+        return [function(item) for item in items]
+    settings: Any = jax.config  # these three belong to a thread, so they are handed on
+    wide, precision, device = (
+        settings.jax_enable_x64,
+        settings.jax_default_matmul_precision,
+        settings.jax_default_device,
+    )
+
+    def run(item: Any) -> Any:
+        with jax.enable_x64(wide), jax.default_matmul_precision(precision), jax.default_device(device):
+            return jax.block_until_ready(function(item))
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(run, items))
+
+
+def _product_sizes(jaxpr: Any) -> Iterator[int]:
+    yield from (step.outvars[0].aval.size for step in jaxpr.eqns if step.primitive is core.primitives.dot_general_p)
+    for inner in core.subjaxprs(jaxpr):
+        yield from _product_sizes(inner)
 
 
 def _namespace(leaves: Sequence[Any]) -> Any:

@@ -1,16 +1,16 @@
 """A trained model over any number of windows, through one compiled function."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
 
-from chronax.blocking import block_size, map_blocks
-from chronax.forecasting.trained import Batch, TrainedModel
+from chronax.blocking import map_blocks
+from chronax.forecasting.trained import TrainedModel
 from chronax.forecasting.windows import WindowSet
+from chronax.inference import Forward
+
+MOST_WINDOWS_A_BLOCK = 64
 
 
 def forecast(model: TrainedModel, windows: WindowSet, seed: int) -> np.ndarray:
@@ -18,26 +18,15 @@ def forecast(model: TrainedModel, windows: WindowSet, seed: int) -> np.ndarray:
 
     A network that mixes the windows of a batch gets exactly neuralforecast's batches, with no padding.
     """
-    graph, state = nnx.split(model)
-    leaves, structure = jax.tree.flatten(state)
-    compiled, key, settings = _compiled(graph, structure), jax.random.key(seed), model.settings
+    forward, settings = Forward(model), model.settings
 
     def run(indices: np.ndarray) -> jax.Array:
-        return compiled(leaves, key, windows[indices])
+        return forward.whole(windows[indices], seed)
 
     if getattr(model.module, "mixes_windows", False):
         calls = functools.partial(map_blocks, run, size=settings.windows_a_call, pad=False)
         outputs = map_blocks(calls, np.arange(len(windows)), settings.series_a_batch, pad=False)
     else:
-        size = 1 if settings.n_series else block_size(settings.history + settings.h)
-        outputs = map_blocks(run, np.arange(len(windows)), size)
+        size = 1 if settings.n_series else forward.block_size(windows[np.zeros(MOST_WINDOWS_A_BLOCK, int)])
+        outputs = map_blocks(run, np.arange(len(windows)), size, threads=forward.threads)
     return np.asarray(outputs).swapaxes(1, 2).reshape(-1, settings.h, outputs.shape[-1])
-
-
-@functools.lru_cache(maxsize=64)
-def _compiled(graph: nnx.GraphDef, structure: Any) -> Callable[..., jax.Array]:
-    @jax.jit
-    def forecast_block(leaves: list[jax.Array], key: jax.Array, batch: Batch) -> jax.Array:
-        return nnx.merge(graph, jax.tree.unflatten(structure, leaves)).forecast(batch, key)
-
-    return forecast_block

@@ -9,7 +9,7 @@ from flax import nnx
 from chronax.forecasting.losses import Distribution, Loss
 from chronax.forecasting.scalers import Scaling, WindowScaler
 from chronax.forecasting.settings import Settings, Stream
-from chronax.forecasting.weights import reseed
+from chronax.inference import evaluate
 from chronax.models.windows import Windows
 
 
@@ -55,11 +55,7 @@ class TrainedModel(nnx.Module):
 
     def forecast(self, batch: Batch, key: jax.Array) -> jax.Array:
         """The call that `predict` compiles: in eval mode and full precision, drawing from `key`, changing nothing."""
-        model = nnx.clone(self)
-        model.eval()
-        reseed(model, key)
-        with jax.default_matmul_precision("highest"):
-            return model(batch)
+        return evaluate(self, batch, key)
 
     def training_loss(self, batch: Batch) -> jax.Array:
         """The loss that neuralforecast minimises: on scaled values, or for a distribution in the data's units."""

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 import chronax.transplant
+from chronax.inference import reseed
 
 Module = TypeVar("Module", bound=nnx.Module)
 
@@ -42,14 +42,6 @@ def fill(build: Callable[[nnx.Rngs], Module], state: Mapping[str, np.ndarray], *
     reseed(module, jax.random.key(0))
     module.eval()
     return module
-
-
-def reseed(module: nnx.Module, key: jax.Array) -> None:
-    """Restarts every random stream of `module`, each from its own part of `key`."""
-    streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]
-    for index, stream in enumerate(streams):
-        stream.key.set_value(jax.random.fold_in(key, index))
-        stream.count.set_value(jnp.zeros((), jnp.uint32))
 
 
 def architecture(module: nnx.Module) -> dict[str, Any]:

@@ -51,7 +51,8 @@ class CircularConv(nnx.Conv):
         ring = jnp.pad(inputs, ((0, 0), (self.wrap, self.wrap), (0, 0)), mode="wrap")
         length = ring.shape[1] - TAPS + 1
         taps = jnp.concatenate([ring[:, tap : tap + length] for tap in range(TAPS)], axis=-1)
-        outputs = taps @ self.kernel[...].reshape(-1, self.out_features)
+        flat = jax.lax.collapse(taps, 0, 2) @ self.kernel[...].reshape(-1, self.out_features)
+        outputs = flat.reshape(len(inputs), length, self.out_features)
         return outputs if self.bias is None else outputs + self.bias[...]
 
 
@@ -67,4 +68,13 @@ class ConvLayer(nnx.Module):
 
     def __call__(self, x: jax.Array, *, use_running_average: bool | None) -> jax.Array:
         x = elu(self.norm(self.downConv(x), use_running_average=use_running_average))
-        return nnx.max_pool(x, (3,), strides=(2,), padding=((1, 1),))
+        return _max_pool(x)
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    """As in torch, the first of equal values wins, and NaN beats all. `nnx.max_pool` has a far slower gradient."""
+    padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    best, *later = (jax.lax.slice_in_dim(padded, tap, tap + x.shape[1], 2, axis=1) for tap in range(3))
+    for value in later:
+        best = jnp.where((value > best) | jnp.isnan(value), value, best)
+    return best

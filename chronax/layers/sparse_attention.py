@@ -4,8 +4,11 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from chronax.layers.dot_product import attention_weights, weighted_values
+from chronax.layers.dot_product import attention_weights, dot_scores, weighted_values
+
+DENSE_KEYS_A_SAMPLE = 16
 
 
 def sample_count(length: int, factor: int) -> int:
@@ -17,14 +20,30 @@ def sparsity(q: jax.Array, k: jax.Array, sampled: jax.Array) -> jax.Array:
     """How far each query stands out: the largest of its products with its sampled keys, minus their sum over L_K.
 
     `q` is `[B, L_Q, H, E]`, `k` `[B, L_K, H, E]`, `sampled` `[L_Q, U]` and the result `[B, H, L_Q]`.
-    The U keys are visited in turn, so that no `[B, L_Q, U, H, E]` array is ever held.
+    The U keys are visited in turn, so that no `[B, L_Q, U, H, E]` array is ever held. While L_K is at most a fixed
+    multiple of U, one matrix product with all the keys is quicker, and the cost is still L log L.
     """
 
     def with_one_key(column: jax.Array) -> jax.Array:
         return (q * k.at[:, column].get(mode="promise_in_bounds", wrap_negative_indices=False)).sum(-1)
 
+    if k.shape[1] <= DENSE_KEYS_A_SAMPLE * sampled.shape[1]:
+        products = jnp.take_along_axis(dot_scores(q, k), sampled[None, None], -1, mode="promise_in_bounds")
+        return products.max(-1) - products.sum(-1) / k.shape[1]
     products = jax.lax.map(with_one_key, sampled.T)
     return (products.max(0) - products.sum(0) / k.shape[1]).swapaxes(1, 2)
+
+
+def running_sum(x: jax.Array, run: int = 8) -> jax.Array:
+    """`x.cumsum(1)`, as the sum within each `run` of steps plus that of the runs before. XLA's own is far slower."""
+    batch, length, width = *x.shape[:2], math.prod(x.shape[2:])
+    runs = -(-length // run)
+    steps = jnp.pad(x.reshape(batch, length, width), ((0, 0), (0, -length % run), (0, 0)))
+    steps = steps.reshape(batch, runs, run, width)
+    total = jnp.pad(steps.sum(2, keepdims=True)[:, :-1].cumsum(1), ((0, 0), (1, 0), (0, 0), (0, 0)))
+    for index, step in enumerate(jnp.split(steps, run, axis=2)):
+        total += jnp.where(np.arange(run)[:, None] >= index, step, 0)
+    return total.reshape(batch, runs * run, *x.shape[2:])[:, :length]
 
 
 def prob_attention(
@@ -44,5 +63,5 @@ def prob_attention(
 
     chosen = q.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
     attended = weighted_values(attention_weights(chosen, k, causal=causal, steps=active), v)
-    lazy = v.cumsum(1) if causal else jnp.broadcast_to(v.mean(1, keepdims=True), q.shape)
+    lazy = running_sum(v) if causal else jnp.broadcast_to(v.mean(1, keepdims=True), q.shape)
     return lazy.at[rows].set(attended, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)

@@ -1,4 +1,4 @@
-"""Models run a block of windows at a time, as `predict` runs them, against neuralforecast.
+"""`Forward`, `Trainer` and `predict`'s blocks of windows, against neuralforecast.
 
 Layers see other rows on the two sides, so they are unpaired here. Each model's own suite compares them.
 """
@@ -6,19 +6,39 @@ Layers see other rows on the two sides, so they are unpaired here. Each model's 
 from typing import Any
 
 import jax
+import optax
 import torch
 
+from chronax import Forward, Trainer
 from chronax.blocking import map_blocks
 from parity.suites.forecasters import configs, forecaster
 from parity.suites.positions import POSITION_TABLE
 
 BLOCK = 3
+RATE = 0.125
 
 
 def in_chunks(model: Any, windows: dict[str, Any]) -> Any:
     """What neuralforecast does with `inference_windows_batch_size`."""
     chunks = torch.arange(len(windows["insample_y"])).split(BLOCK)
     return torch.cat([model(jax.tree.map(lambda x, rows=rows: x[rows], windows)) for rows in chunks])
+
+
+def after_a_step(model: Any, windows: dict[str, Any]) -> Any:
+    """The forecast after a step of gradient descent on its own mean square."""
+
+    def forecast(weights: dict[str, Any]) -> Any:
+        return torch.func.functional_call(model, weights, (windows,))
+
+    weights = dict(model.named_parameters())
+    slopes = torch.func.grad(lambda weights: forecast(weights).square().mean())(weights)
+    return forecast({name: weight - RATE * slopes[name] for name, weight in weights.items()})
+
+
+def after_a_blocked_step(model: Any, windows: dict[str, Any]) -> Any:
+    trainer = Trainer(model, optax.sgd(RATE), lambda m, w: (m(w) ** 2).mean((1, 2)), block=BLOCK, threads=1)
+    trainer.step(windows)
+    return trainer.model(windows)
 
 
 padded = forecaster(
@@ -32,7 +52,39 @@ padded = forecaster(
         mlp_units=[[[3, 3]]],
         futr_exog_size=[1],
     ),
-    call_port=lambda model, windows: map_blocks(model, windows, BLOCK),
+    call_port=lambda model, windows: Forward(model, block=BLOCK, threads=1)(windows),
+    modes=["eval"],
+    unpaired=["*"],
+)
+
+# The encoder is long enough to score its sampled keys in turn, and the decoder short enough to score them all at once.
+sampling = forecaster(
+    "Informer",
+    dialect="neuralforecast",
+    configs=configs(
+        batch=[2],
+        h=[2],
+        input_size=[84],
+        loss=["point"],
+        decoder_input_size_multiplier=[0.2],
+        hidden_size=[4],
+        n_head=[2],
+        conv_hidden_size=[2],
+        factor=[1],
+        encoder_layers=[1],
+    ),
+    call_port=lambda model, windows: Forward(model, threads=1)(windows),
+    constants=POSITION_TABLE,
+    modes=["eval"],
+    unpaired=["*"],
+)
+
+training_step = forecaster(
+    "DLinear",
+    configs=configs(batch=[2, 7], h=[2], input_size=[4], loss=["point"], moving_avg_window=[3]),
+    call_reference=after_a_step,
+    call_port=after_a_blocked_step,
+    modes=["train"],
     unpaired=["*"],
 )
 

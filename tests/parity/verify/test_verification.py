@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from chronax.forecasting import inference, scalers
+from chronax import inference
+from chronax.forecasting import scalers
 from chronax.models import nhits
 from parity.cli import main
 from parity.report import Report, Status

@@ -1,0 +1,82 @@
+"""A model's forward pass in eval mode, compiled, for any number of windows."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from chronax import blocking
+from chronax.layers.options import at_least
+from chronax.layers.threefry import fused
+
+
+class Forward:
+    """`Forward(model)(windows)` is `model(windows)` in eval mode, with the weights that `model` has now.
+
+    A large batch runs in blocks, unless `blocking.needs_whole_batch`. Every block gets the same draws.
+
+    Args:
+        block: the windows in a block. By default, as many as suit a CPU's cache.
+        threads: the blocks that run at once. By default, one a core. Under `jax.jit` it must be 1.
+    """
+
+    def __init__(self, model: nnx.Module, *, block: int | None = None, threads: int | None = None) -> None:
+        self.threads = blocking.default_threads() if threads is None else threads
+        at_least(1, threads=self.threads, block=1 if block is None else block)
+        graph, state = nnx.split(model)
+        self._leaves, structure = jax.tree.flatten(state)
+        self._compiled, self._sizes = _compiled(graph, structure)
+        self._block, self._whole = block, blocking.needs_whole_batch(model)
+
+    def __call__(self, windows: Any, seed: int = 0) -> jax.Array:
+        """`seed` decides the draws of a model that makes some in eval mode, as the Informer does."""
+        if self._whole or (size := self.block_size(windows)) >= blocking.count_windows(windows):
+            return self.whole(windows, seed)
+        return jnp.asarray(
+            blocking.map_blocks(lambda part: self.whole(part, seed), windows, size, threads=self.threads)
+        )
+
+    def whole(self, windows: Any, seed: int = 0) -> jax.Array:
+        """The same, as one block."""
+        return self._compiled(self._leaves, windows, np.uint32(seed % 2**32))
+
+    def block_size(self, windows: Any) -> int:
+        """How many of `windows` run together."""
+        if self._block:
+            return self._block
+        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(windows))
+        if shapes not in self._sizes:
+            traced = self._compiled.trace(self._leaves, windows, np.uint32(0)).jaxpr
+            self._sizes[shapes] = blocking.block_size(traced, blocking.count_windows(windows))
+        return self._sizes[shapes]
+
+
+def evaluate(model: nnx.Module, windows: Any, key: jax.Array) -> jax.Array:
+    """`model(windows)` in eval mode and full precision, drawing from `key` and changing nothing."""
+    copy: Any = nnx.clone(model)
+    copy.eval()
+    reseed(copy, fused(key))
+    with jax.default_matmul_precision("highest"):
+        return copy(windows)
+
+
+def reseed(module: nnx.Module, key: jax.Array) -> None:
+    """Restarts every random stream of `module`, each from its own part of `key`."""
+    streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]
+    for index, stream in enumerate(streams):
+        stream.key.set_value(jax.random.fold_in(key, index))
+        stream.count.set_value(jnp.zeros((), jnp.uint32))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(graph: nnx.GraphDef, structure: Any) -> tuple[Any, dict[Any, int]]:
+    """An architecture's function and its block sizes. The state is a flat list, which costs a call the least."""
+
+    @jax.jit
+    def forward(leaves: list[jax.Array], windows: Any, seed: jax.Array) -> jax.Array:
+        return evaluate(nnx.merge(graph, jax.tree.unflatten(structure, leaves)), windows, jax.random.key(seed))
+
+    return forward, {}
