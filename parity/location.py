@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -88,7 +89,8 @@ def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
     if not (isinstance(judge.port, JaxSide) and verdict.baseline.side):
         return []
     try:
-        found, callers = Forced(judge, verdict).differences()
+        forced = Forced(judge, verdict)
+        found, callers = forced.differences()
     except Exception:  # the port's values may be more than the reference can take; `_first_blame` still holds
         return []
     differing = {d.slot.name for d in verdict.mismatches if d.slot.kind is Kind.LAYER}
@@ -98,7 +100,7 @@ def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
     if not any(d.slot.kind.is_gradient for d in verdict.mismatches):
         wrong = [d for d in wrong if not d.slot.kind.is_gradient]
     wrong = [d for d in wrong if d.error > _DOUBT * d.allowance] or wrong
-    blames = list(_blames(found, {d.slot for d in wrong}, callers))
+    blames = _gathered(list(_blames(found, {d.slot for d in wrong}, callers)), forced.paths)
 
     def harmless(blame: Blame) -> bool:
         """Where a module around it agrees in the plain run, a layer only draws its boundary elsewhere."""
@@ -106,6 +108,21 @@ def _local_blames(judge: Judge, verdict: Verdict) -> list[Blame]:
         return is_forward and any(f"{blame.path}.".startswith(f"{outer}.") for outer in agreeing)
 
     return [blame for blame in blames if not harmless(blame)] or blames
+
+
+def _gathered(blames: list[Blame], forced: set[str]) -> list[Blame]:
+    """Modules that are not forced inherit each other's errors: several wrong gradients are one fault around them."""
+
+    def home(path: str) -> str:
+        return path if not path or path in forced else home(owner_of(path))
+
+    homes = Counter(home(path) for path in {blame.path for blame in blames})
+    return [
+        blame._replace(path=home(blame.path))
+        if blame.difference.slot.kind is Kind.GRADIENT and homes[home(blame.path)] > 1
+        else blame
+        for blame in blames
+    ]
 
 
 class Forced:

@@ -81,7 +81,11 @@ conv_layer = parity.Port(
     **ORACLE,
 )
 
+# Where dropout takes a whole step, an offset in the input reaches norm1, and tests how it finds a variance.
+MOSTLY_DROPPED = dict(batch=3, length=7, hidden_size=6, n_head=4, factor=1, conv_hidden_size=5, dropout=0.75)
+
 trans_encoder_layer = parity.Port(
+    examples=[MOSTLY_DROPPED | {"activation": "gelu"}],
     configs=configs(HEADS, FEED_FORWARD),
     reference=torch_side(encoder_layer),
     port=jax_side(layers.TransEncoderLayer),
@@ -91,6 +95,7 @@ trans_encoder_layer = parity.Port(
 )
 
 trans_decoder_layer = parity.Port(
+    examples=[MOSTLY_DROPPED | {"activation": "gelu", "cross_length": 4}],
     configs=configs(HEADS, FEED_FORWARD, cross_length=range(3, 13)),
     reference=torch_side(decoder_layer),
     port=jax_side(layers.TransDecoderLayer),

@@ -58,12 +58,12 @@ class Forcing(Capture):
         """Fits in the written order, for the calls whose arguments were paired in another, if their sizes allow it."""
         fits: Fits = {}
         for (kind, _, _), slots in self._edges.items():
-            own = {self.fits[s][0]: self.tensors[s].shape for s in slots if s in self.fits and s in self.tensors}
+            own = dict(self.fits[slot] for slot in slots if slot in self.fits)
             if kind is Kind.LAYER_INPUT and len(own) == len(slots) and list(own) != sorted(own):
                 pairs = zip(slots, sorted(own), strict=True)
-                options = {slot: (n, layouts(self._port.tensors[slot].shape, own[n])) for slot, n in pairs}
-                if all(ways for _, ways in options.values()):
-                    fits |= {slot: (number, ways[0]) for slot, (number, ways) in options.items()}
+                options = {slot: (n, layouts(self._port.tensors[slot].shape, own[n].target)) for slot, n in pairs}
+                if all(ways for _, ways in options.values()):  # an argument keeps the layout that its values showed
+                    fits |= {slot: (n, own[n] if own[n] in ways else ways[0]) for slot, (n, ways) in options.items()}
         return fits
 
     def _force(self, kind: Kind, path: str, call: int, nest: Any) -> Any:

@@ -180,6 +180,17 @@ def test_arguments_in_another_order(call, inner, path, cause):
     assert cause in fault.cause
 
 
+def test_a_stopped_gradient_among_layers_that_the_port_does_not_call_is_one_fault():
+    def inline(m, x):
+        inner = x @ m.a.kernel + m.a.bias
+        return jax.lax.stop_gradient(inner) @ m.b.kernel + m.b.bias + inner
+
+    theirs = Torch(lambda m, x: m.b(inner := m.a(x)) + inner, a=nn.Linear(4, 4), b=nn.Linear(4, 4))
+    (fault,) = check((theirs, Flax(inline, a=nnx.Linear(4, 4, rngs=RNGS), b=nnx.Linear(4, 4, rngs=RNGS)))).faults
+    assert fault.path == ""
+    assert "the input of b is stopped in the port" in fault.cause
+
+
 def test_an_edit_that_fits_only_the_failing_case_is_no_cause():
     """On the example, whose values are all below 6, the port is exactly twice the reference."""
     report = check(plain(torch.abs, lambda x: 2 * jnp.minimum(jnp.abs(x), 6)))
