@@ -19,15 +19,15 @@ from chronax.layers.options import at_least
 VALUES_A_BLOCK = 2**19
 
 
-def block_size(traced: Any, count: int) -> int:
+def block_size(traced: Any, count: int, values: int = VALUES_A_BLOCK) -> int:
     """How many of the `count` windows that `traced`, a jaxpr, was traced with make a block: all, or a power of two.
 
-    The largest result of a matrix product stands for a block's activations.
+    The largest result of a matrix product or a loop stands for a block's activations. It holds about `values`.
     """
     widest = max(_product_sizes(traced.jaxpr), default=0)
-    if widest <= VALUES_A_BLOCK or jax.default_backend() != "cpu":
+    if widest <= values or jax.default_backend() != "cpu":
         return count
-    return min(count, 2 ** max(round(math.log2(count * VALUES_A_BLOCK / widest)), 0))
+    return min(count, 2 ** max(round(math.log2(count * values / widest)), 0))
 
 
 def needs_whole_batch(model: nnx.Module) -> bool:
@@ -97,7 +97,9 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: in
 
 
 def _product_sizes(jaxpr: Any) -> Iterator[int]:
-    yield from (step.outvars[0].aval.size for step in jaxpr.eqns if step.primitive is core.primitives.dot_general_p)
+    for step in jaxpr.eqns:
+        if step.primitive in (core.primitives.dot_general_p, core.primitives.scan_p):
+            yield from (result.aval.size for result in step.outvars)
     for inner in core.subjaxprs(jaxpr):
         yield from _product_sizes(inner)
 

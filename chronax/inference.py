@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 
 from chronax import blocking
+from chronax.compiling import Compiled
 from chronax.layers.options import at_least
 from chronax.layers.threefry import fused
 
@@ -49,7 +50,7 @@ class Forward:
             return self._block
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(windows))
         if shapes not in self._sizes:
-            traced = self._compiled.trace(self._leaves, windows, np.uint32(0)).jaxpr
+            traced = self._compiled.plain.trace(self._leaves, windows, np.uint32(0)).jaxpr
             self._sizes[shapes] = blocking.block_size(traced, blocking.count_windows(windows))
         return self._sizes[shapes]
 
@@ -72,11 +73,10 @@ def reseed(module: nnx.Module, key: jax.Array) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(graph: nnx.GraphDef, structure: Any) -> tuple[Any, dict[Any, int]]:
+def _compiled(graph: nnx.GraphDef, structure: Any) -> tuple[Compiled, dict[Any, int]]:
     """An architecture's function and its block sizes. The state is a flat list, which costs a call the least."""
 
-    @jax.jit
     def forward(leaves: list[jax.Array], windows: Any, seed: jax.Array) -> jax.Array:
         return evaluate(nnx.merge(graph, jax.tree.unflatten(structure, leaves)), windows, jax.random.key(seed))
 
-    return forward, {}
+    return Compiled(forward), {}

@@ -3,7 +3,6 @@
 A cell is called as NNX's are, `cell(carry, x) -> (carry, h)`, so it also runs inside `nnx.RNN`.
 """
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -14,8 +13,9 @@ from flax.nnx.nn.recurrent import RNNCellBase
 from chronax.layers.activations import relu
 from chronax.layers.initializers import fan_in_uniform
 from chronax.layers.options import at_least, choose
+from chronax.layers.recurrence import derived_as
 
-Step = Callable[[Any, jax.Array], tuple[Any, jax.Array]]
+Affine = tuple[jax.Array, jax.Array, jax.Array | None]  # a weight [out, in], its transpose, and a bias
 
 
 class Cell(RNNCellBase):
@@ -43,17 +43,22 @@ class Cell(RNNCellBase):
         self.weight_hr = weight(proj_size, hidden_size, wanted=bool(proj_size))
 
     def __call__(self, carry: Any, inputs: jax.Array) -> tuple[Any, jax.Array]:
-        return self.stepper()(carry, inputs)
+        matrices, projection = self.weights()
+        return self.update(projection, carry, self.products(matrices, inputs, jax.tree.leaves(carry)[0]))
 
-    def stepper(self) -> Step:
-        """The cell as a function for `jax.lax.scan`, with the work on its weights done once, outside the loop."""
+    def weights(self) -> tuple[Any, Affine | None]:
+        """The first arguments of `products` and of `update`, so that a loop lays them out only once."""
+        weight = jnp.concatenate([self.weight_ih[...], self.weight_hh[...]], axis=1)
+        bias = None if self.bias_ih is None else self.bias_ih[...] + self.bias_hh[...]
+        return (weight, weight.T, bias), None if self.weight_hr is None else _affine(self.weight_hr, None)
+
+    def products(self, matrices: Any, x: jax.Array, h: jax.Array) -> Any:
+        """W x + b + U h + b', as one product."""
+        return _apply(matrices, jnp.concatenate([x, h], axis=-1))
+
+    def update(self, projection: Affine | None, carry: Any, products: Any) -> tuple[Any, jax.Array]:
+        """The next carry, and h."""
         raise NotImplementedError
-
-    def _joined(self) -> Callable[[jax.Array, jax.Array], jax.Array]:
-        """x, h -> W x + b + U h + b', as one product."""
-        kernel = jnp.concatenate([self.weight_ih[...], self.weight_hh[...]], axis=1).T
-        bias = 0 if self.bias_ih is None else self.bias_ih[...] + self.bias_hh[...]
-        return lambda x, h: jnp.concatenate([x, h], axis=-1) @ kernel + bias
 
     def initialize_carry(self, input_shape: tuple[int, ...], rngs: Any = None, carry_init: Any = None) -> Any:
         """The first carry for inputs of `input_shape`: zeros, unless `carry_init` draws it from `rngs`."""
@@ -79,14 +84,9 @@ class RNNCell(Cell):
         super().__init__(input_size, hidden_size, bias=bias, rngs=rngs)
         self.nonlinearity = choose("nonlinearity", nonlinearity, {"tanh": _tanh, "relu": relu})
 
-    def stepper(self) -> Step:
-        affine = self._joined()
-
-        def step(carry: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            h = self.nonlinearity(affine(x, carry))
-            return h, h
-
-        return step
+    def update(self, projection: Affine | None, carry: jax.Array, products: jax.Array) -> tuple[Any, jax.Array]:
+        h = self.nonlinearity(products)
+        return h, h
 
 
 class GRUCell(Cell):
@@ -97,17 +97,18 @@ class GRUCell(Cell):
 
     gates = 3
 
-    def stepper(self) -> Step:
-        from_input, from_hidden = _affine(self.weight_ih, self.bias_ih), _affine(self.weight_hh, self.bias_hh)
+    def weights(self) -> tuple[Any, None]:
+        return (_affine(self.weight_ih, self.bias_ih), _affine(self.weight_hh, self.bias_hh)), None
 
-        def step(carry: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            xr, xz, xn = jnp.split(from_input(x), 3, axis=-1)
-            hr, hz, hn = jnp.split(from_hidden(carry), 3, axis=-1)
-            new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
-            h = new + jax.nn.sigmoid(xz + hz) * (carry - new)
-            return h, h
+    def products(self, matrices: Any, x: jax.Array, h: jax.Array) -> Any:
+        """W x + b and U h + b', apart."""
+        return _apply(matrices[0], x), _apply(matrices[1], h)
 
-        return step
+    def update(self, projection: Affine | None, carry: jax.Array, products: Any) -> tuple[Any, jax.Array]:
+        (xr, xz, xn), (hr, hz, hn) = (jnp.split(part, 3, axis=-1) for part in products)
+        new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
+        h = new + jax.nn.sigmoid(xz + hz) * (carry - new)
+        return h, h
 
 
 class LSTMCell(Cell):
@@ -118,18 +119,12 @@ class LSTMCell(Cell):
 
     gates = 4
 
-    def stepper(self) -> Step:
-        affine = self._joined()
-        project = (lambda h: h) if self.weight_hr is None else _affine(self.weight_hr, None)
-
-        def step(carry: tuple[jax.Array, jax.Array], x: jax.Array) -> tuple[Any, jax.Array]:
-            h, c = carry
-            i, f, g, o = jnp.split(affine(x, h), 4, axis=-1)
-            c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-            h = project(jax.nn.sigmoid(o) * jnp.tanh(c))
-            return (h, c), h
-
-        return step
+    def update(self, projection: Affine | None, carry: Any, products: jax.Array) -> tuple[Any, jax.Array]:
+        i, f, g, o = jnp.split(products, 4, axis=-1)
+        c = jax.nn.sigmoid(f) * carry[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        h = jax.nn.sigmoid(o) * jnp.tanh(c)
+        h = h if projection is None else _apply(projection, h)
+        return (h, c), h
 
     def initialize_carry(
         self, input_shape: tuple[int, ...], rngs: Any = None, carry_init: Any = None
@@ -138,9 +133,15 @@ class LSTMCell(Cell):
         return h, self._start((*h.shape[:-1], self.hidden_size), rngs, carry_init)
 
 
-def _affine(weight: nnx.Param, bias: nnx.Param | None) -> Callable[[jax.Array], jax.Array]:
-    kernel, offset = weight[...].T, 0 if bias is None else bias[...]
-    return lambda x: x @ kernel + offset
+def _affine(weight: nnx.Param, bias: nnx.Param | None) -> Affine:
+    return weight[...], weight[...].T, None if bias is None else bias[...]
+
+
+def _apply(affine: Affine, x: jax.Array) -> jax.Array:
+    """A product and its gradient each get the layout that they can read without transposing it in every step."""
+    weight, kernel, bias = affine
+    product = derived_as(x @ kernel, jnp.inner(x, weight))
+    return product if bias is None else product + bias
 
 
 def _tanh(x: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from flax import nnx
 from chronax.layers.cells import Cell, GRUCell, LSTMCell, RNNCell
 from chronax.layers.dropout import Dropout
 from chronax.layers.options import at_least
+from chronax.layers.recurrence import recur
 
 
 class Recurrent(nnx.Module):
@@ -91,10 +92,9 @@ class LSTM(Recurrent):
 
 
 def _run(cell: Cell, carry: Any, x: jax.Array, reverse: bool) -> tuple[Any, jax.Array]:
-    """One pass over `x: [T, ..., C]`.
-
-    The gates of all steps together do not fit a CPU's cache. So each step computes its own, and again for gradients.
-    """
+    """One pass over `x: [T, ..., C]`."""
     dtype = jnp.result_type(x, cell.weight_hh.dtype, *jax.tree.leaves(carry))
     carry = jax.tree.map(lambda part: jnp.asarray(part, dtype), carry)
-    return jax.lax.scan(jax.checkpoint(cell.stepper(), prevent_cse=False), carry, x, reverse=reverse)
+    order = slice(None, None, -1 if reverse else 1)
+    carry, outputs = recur(cell.products, cell.update, cell.weights(), carry, x[order])
+    return carry, outputs[order]

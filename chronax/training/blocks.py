@@ -15,6 +15,7 @@ import numpy as np
 from flax import nnx
 
 from chronax import blocking
+from chronax.compiling import Compiled
 from chronax.layers import BatchNorm
 from chronax.layers.threefry import fused
 from chronax.training.objective import Gradient, Leaves, Objective, Variables, state_of
@@ -30,7 +31,7 @@ class BlockedGradient:
         self.applies = len(norms) <= 1 and joined == norms.keys() and not blocking.needs_whole_batch(model)
         self._cut = bool(norms)
         stages = self._before, self._norm, self._after, self._norm_back, self._before_back
-        self._stages = [jax.jit(stage) for stage in stages]
+        self._stages = [Compiled(stage) for stage in stages]
 
     def block_size(self, variables: Variables, batch: Any, wanted: int | None) -> int:
         """`wanted`, or what suits the cache. It is the whole batch unless the norm, if any, gets one row a window."""
@@ -40,7 +41,7 @@ class BlockedGradient:
             raise ValueError(f"losses must return one value for each of the {count} windows, got {len(losses)}.")
         if [len(z) for z in inputs] != [count] * self._cut:
             return count
-        return wanted or blocking.block_size(traced, count)
+        return wanted or blocking.block_size(traced, count, blocking.VALUES_A_BLOCK // 2)  # a value and its gradient
 
     def __call__(self, variables: Variables, batch: Any, size: int) -> list[Gradient]:
         """Shares that add up to the loss and its gradient. The first has the state."""

@@ -9,6 +9,7 @@ import optax
 from flax import nnx
 
 from chronax import blocking
+from chronax.compiling import Compiled
 from chronax.layers.options import at_least
 from chronax.training.blocks import BlockedGradient
 from chronax.training.objective import KINDS, Gradient, Leaves, Objective, Variables
@@ -44,7 +45,7 @@ class Trainer(Generic[Model]):
         self._optimizer, self._block = optimizer, block
         self._blocked = BlockedGradient(self._objective, model, threads)
         self._sizes: dict[Any, int] = {}
-        self._step, self._finish = (jax.jit(f, donate_argnums=(0, 1)) for f in (self._step_whole, self._update))
+        self._step, self._finish = (Compiled(f, donate=(0, 1)) for f in (self._step_whole, self._update))
 
     @property
     def model(self) -> Model:
