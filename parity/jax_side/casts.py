@@ -41,6 +41,10 @@ def is_opaque(equation: Any) -> bool:
     )
 
 
+def is_narrow_custom_jvp(equation: Any) -> bool:
+    return equation.primitive.name == "custom_jvp_call" and rounds(equation)
+
+
 def widen(value: Any) -> Any:
     """A float32 array or dtype as float64. Anything else is returned as it is."""
     if isinstance(value, np.dtype):

@@ -1,5 +1,6 @@
 """Compiles a function that runs only a few times."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,4 +16,19 @@ QUICK_COMPILE = {
 
 
 def quick_jit(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=QUICK_COMPILE if jax.default_backend() == "cpu" else None)
+    return jax.jit(function, compiler_options=_known_options() if jax.default_backend() == "cpu" else None)
+
+
+@functools.cache
+def _known_options() -> dict[str, Any]:
+    """XLA retires options from release to release, and refuses one that it does not know."""
+    empty = jax.jit(lambda: ()).lower()
+
+    def is_known(name: str) -> bool:
+        try:
+            empty.compile({name: QUICK_COMPILE[name]})
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    return {name: value for name, value in QUICK_COMPILE.items() if is_known(name)}

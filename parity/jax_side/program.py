@@ -67,12 +67,19 @@ class Program:
                 )
         return [f"{scope or 'the top module'} ({casts.source_of(equation)})" for scope, equation in places.items()]
 
-    def stays_narrow(self) -> bool:
+    def stays_narrow(self, *, derivatives: bool = True) -> bool:
         """Whether some float32 rounding is left: in a constant, or in a step that cannot be widened."""
         narrow = [step for step in self.steps if casts.rounds(step.equation)]
         constants = [self._constants[n] for step in narrow for n in step.inputs if n in self._constants]
         rounded = any(is_rounded(np.asarray(constant)) for constant in constants)
-        return rounded or any(not self._widens or casts.is_opaque(step.equation) for step in narrow)
+
+        def resists(equation: Any) -> bool:
+            if not casts.is_narrow_custom_jvp(equation):
+                return casts.is_opaque(equation)
+            bodies = [equation.params["call_jaxpr"], *([_derivative(equation)] if derivatives else [])]
+            return any(Program(body, widens=True).stays_narrow(derivatives=False) for body in bodies)
+
+        return rounded or any(not self._widens or resists(step.equation) for step in narrow)
 
     def evaluate(
         self, args: Sequence[Any], variates: Sequence[Any], tap: Tap, imposed: Sequence[Any] = ()
@@ -190,6 +197,8 @@ def _impose(indices: Any, axis: int, operands: Sequence[Any], results: Sequence[
 
 def _bind(equation: Any, operands: Sequence[Any], widens: bool = False) -> list[Any]:
     primitive, params = equation.primitive, equation.params
+    if widens and casts.is_narrow_custom_jvp(equation):
+        return _widened(equation)(*operands)
     if widens and casts.is_opaque(equation):
         operands = [
             casts.as_traced(operand, atom.aval) for operand, atom in zip(operands, equation.invars, strict=True)
@@ -199,6 +208,33 @@ def _bind(equation: Any, operands: Sequence[Any], widens: bool = False) -> list[
     with equation.ctx.manager:
         result = primitive.bind(*operands, **primitive.get_bind_params(params))
     return list(result) if primitive.multiple_results else [result]
+
+
+def _widened(call: Any) -> Callable[..., list[Any]]:
+    """A `custom_jvp` function in float64. It keeps its own derivative rule, which may be where a fault is."""
+
+    def run(body: Any, *args: Any) -> list[Any]:
+        program = Program(body, widens=True)
+        return program.evaluate(args, [None] * len(program.draws), lambda value, label: value)[0]
+
+    def rule(primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
+        results = run(_derivative(call), *primals, *tangents)
+        return results[: len(call.outvars)], results[len(call.outvars) :]
+
+    function = jax.custom_jvp(lambda *args: run(call.params["call_jaxpr"], *args))
+    function.defjvp(rule)
+    return function
+
+
+def _derivative(equation: Any) -> Any:
+    """A jaxpr from the operands of `equation` and their tangents to its results and their tangents."""
+    primals = _operand_types(equation)
+    tangents = [jax.ShapeDtypeStruct(x.shape, core.primal_dtype_to_tangent_dtype(x.dtype)) for x in primals]
+    return jax.make_jaxpr(lambda *both: jax.jvp(lambda *xs: _bind(equation, xs), *both))(primals, tangents)
+
+
+def _operand_types(equation: Any) -> list[Any]:
+    return [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type) for v in equation.invars]
 
 
 def _rebuild(rebuild: Callable[..., Any], variate: Any, parameters: Sequence[Any], equation: Any) -> Any:
@@ -220,5 +256,4 @@ def _unroll(scan: Any) -> Any:
             carry, results[index] = result[:carried], result[carried:]
         return [*carry, *map(jnp.stack, zip(*(results[index] for index in range(length)), strict=True))]
 
-    avals = [variable.aval for variable in scan.invars]
-    return jax.make_jaxpr(loop)(*(jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals))
+    return jax.make_jaxpr(loop)(*_operand_types(scan))

@@ -31,6 +31,19 @@ def test_stock_attention_does_not_hide_a_small_fault_behind_its_float32_softmax(
     assert "The port casts to float32 in self_attn" in str(report)
 
 
+@pytest.mark.parametrize("skew", [0, 1])
+def test_a_custom_derivative_in_float32_is_judged_in_float64_by_its_own_rule(skew):
+    @jax.custom_jvp
+    def sine(x, times):
+        return jnp.sin(times * x)
+
+    sine.defjvps(lambda t, y, x, times: (t + skew * t / 4096 / 4096) * times * jnp.cos(times * x), None)
+    port = Flax(lambda m, x: sine(x.astype(jnp.float32), jnp.int32(2)).astype(x.dtype))
+    report = parity.compare(Torch(lambda m, x: torch.sin(2 * x)), port, normal(2, 3), modes=["eval"], probes=False)
+    assert report.ok == (skew == 0), report
+    assert report.ok or "gradient" in str(report)
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 6, 5), (2, 3, 3, 3)])
 def test_resnet_block_with_its_channels_last(shape):
     def block(relu):
@@ -202,3 +215,19 @@ def test_complex_weights():
 
 def test_batch_norm_on_an_example_of_one_sample():
     assert passes(nn.BatchNorm1d(4), layers.BatchNorm(4), normal(1, 4), vary_shapes=False).judged >= 18
+
+
+def test_many_square_masks_in_another_axis_order():
+    def stack(module, dropout, dense, turn):
+        parts = {f"drop{n}": dropout(n) for n in range(8)} | {f"fc{n}": dense() for n in range(8)}
+
+        def call(m, x):
+            for n in range(8):
+                x = x + getattr(m, f"fc{n}")(turn(getattr(m, f"drop{n}")(turn(x))))
+            return x
+
+        return module(call, **parts)
+
+    reference = stack(Torch, lambda n: nn.Dropout(0.25), lambda: nn.Linear(4, 4), lambda x: x.mT)
+    port = stack(Flax, lambda n: nnx.Dropout(0.25, rngs=rngs(n)), linear, lambda x: x)
+    passes(reference, port, normal(4, 4), modes=["train"], probes=False)
