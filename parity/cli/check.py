@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli.targets import suite_files
-from parity.discovery import SUITES
 from parity.report import Status
 
 
@@ -26,6 +25,10 @@ def check(
             status = getattr(config.pluginmanager.get_plugin("parity-summary"), "status", status)
 
     # The user's own pytest configuration and conftest files are not the built-in suites'.
-    isolation = ["--config-file", os.devnull, "--rootdir", ".", "--confcutdir", str(SUITES)]
+    # Tests outside the root would lose their files' names, and with them their distinct ids.
+    root = str(files[0].parent)
+    isolation = ["--config-file", os.devnull, "--rootdir", root, "--confcutdir", root]
+    isolation += ["--override-ini", f"cache_dir={os.path.abspath('.pytest_cache')}"]
+    isolation += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # this command has imported its own plugin
     pytest.main([*isolation, *map(str, files), *(arguments or [])[len(models) :]], [Verdict()])
     raise typer.Exit(status)

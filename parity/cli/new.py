@@ -1,13 +1,13 @@
 """`parity new`."""
 
 import ast
-import importlib.util
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from parity.installation import require_neuralforecast
 from parity.suites.catalogue import NOT_NETWORKS, model_named
 
 
@@ -26,8 +26,7 @@ def new(
         raise ValueError(f"There is nothing to port in {name}: {NOT_NETWORKS[name]}.")
     if taken := [str(file) for file in files if file.exists() or file.is_symlink()]:
         raise ValueError(f"Nothing was written, so as to keep {' and '.join(taken)}. Choose another --directory.")
-    if not importlib.util.find_spec("neuralforecast"):
-        raise ImportError("`parity new` inspects neuralforecast. Install it with: pip install 'chronax-parity[nf]'")
+    require_neuralforecast("new")
     from parity.porting.starting import sources
 
     texts = sources(name, module, options)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from parity.cli.options import ReportFiles
+from parity.installation import require_neuralforecast
 from parity.reporting.files import save
 from parity.reporting.text import printable
 
@@ -22,6 +23,7 @@ def verify(
     report_files: ReportFiles = None,
 ) -> None:
     """Run a trained model in neuralforecast and in chronax, on rolling windows of your own data."""
+    require_neuralforecast("verify")
     from parity.verify.tables import read_table
 
     tables = [read_table(path, decimal=decimal) for path in (data, static) if path]

@@ -31,10 +31,8 @@ _TRAINER = {
 
 def load_upstream(folder: Path) -> Any:
     with _quiet():
-        try:
-            from neuralforecast import NeuralForecast
-        except ImportError as error:
-            raise ValueError("verify needs neuralforecast: pip install 'chronax-parity[nf]'.") from error
+        from neuralforecast import NeuralForecast
+
         return NeuralForecast.load(str(folder))
 
 

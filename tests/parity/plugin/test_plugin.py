@@ -186,6 +186,15 @@ def test_a_config_is_drawn_once_whatever_the_order_of_its_keys():
     assert list(map(list, draw_pool(parity.options(b=[1], a=[2], c=[3]), 0))) == [["b", "a", "c"]]
 
 
+@pytest.mark.parametrize("command", ["new nhits", "verify saved data.csv"])
+def test_a_command_that_needs_neuralforecast_says_what_to_install(project, monkeypatch, command):
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.util.find_spec", lambda name: None)
+        outcome = project.run(f"parity {command}")
+    assert outcome.status == 2
+    assert "pip install neuralforecast" in outcome.text
+
+
 def test_the_other_chronax_is_named(project, monkeypatch):
     project.write("from parity.declarations import Replay\na = Replay('a', port=print)")
     (info := project.folder / "chronax-1.0.dist-info").mkdir()
@@ -208,6 +217,7 @@ def test_the_other_chronax_is_named(project, monkeypatch):
         ("absent", 2, "Left out: 1 of 1"),
         ("right -k nothing", 2, "1 deselected"),
         ("right --collect-only", 2, "1 test collected"),
+        ("--collect-only -q", 2, "\ntest_right.py::a\ntest_wrong.py::a"),
         ("right --no-such-option", 2, "unrecognized arguments"),
         ("rigt", 2, "Did you mean right?"),
     ],
