@@ -37,12 +37,12 @@ def _time_sample(way: str) -> float:
     import neuralforecast  # noqa: F401
 
     from parity.gate.checking import check
-    from parity.jax_side import execution
+    from parity.jax_side import runner
     from parity.suites import test_informer_layers
 
-    compilers: dict[str, Any] = {"ours": execution.quick_jit, "jit": jax.jit, "eager": lambda function: function}
+    compilers: dict[str, Any] = {"ours": runner.quick_jit, "jit": jax.jit, "eager": lambda function: function}
     start = time.perf_counter()
-    with mock.patch.object(execution, "quick_jit", compilers[way]):
+    with mock.patch.object(runner, "quick_jit", compilers[way]):
         for name in SAMPLE:
             report = check(getattr(test_informer_layers, name))
             if not report.ok:

@@ -7,7 +7,6 @@ several pairings open, the one under which the values agree is as good a proof a
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import NamedTuple
 
 import numpy as np
@@ -170,8 +169,8 @@ def _alike(first: Draw, second: Draw) -> bool:
 
 
 def _kinship(theirs: Draw, ours: Draw) -> tuple[bool, int]:
-    shared = commonprefix([theirs.path.split("."), ours.path.split(".")])
-    return sorted(theirs.shape) == sorted(ours.shape), len(shared)
+    alike = (a == b for a, b in zip(theirs.path.split("."), ours.path.split("."), strict=False))
+    return sorted(theirs.shape) == sorted(ours.shape), sum(itertools.takewhile(bool, alike))
 
 
 def _mirrorings(theirs: Draw, ours: Draw) -> list[bool]:

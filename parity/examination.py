@@ -1,6 +1,7 @@
 """Puts one port through its cases."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from torch import nn
 from parity.baseline import Baseline
 from parity.constants import make_exact
 from parity.errors import summarize
-from parity.judge import Judge, Verdict
+from parity.jax_side.runner import JaxSide
+from parity.judge import VALUES, Judge, Verdict
 from parity.linking import Description, Link, describe, link
 from parity.location import locate
-from parity.probes import EXAMPLE, TYING, draw_inputs
+from parity.probes import EXAMPLE, TYING, WELL_CONDITIONED, draw_inputs
 from parity.report import Fault
 from parity.reporting.text import place
 from parity.runs import Case, Inputs, Kind, Precision
@@ -25,6 +27,8 @@ from parity.weights import draw_weights
 _BOTH = tuple(Precision)
 # A layer that is off by this share of its scale, with no effect on any result, computes something else by design.
 _ANOTHER_VALUE = 1e-3
+# The largest share of a tensor's scale that is put down to XLA's fusions in float64.
+_FUSED = 1e-9
 _WIDENED = "That is judged in float32; for the float64 check, the cast was made one to float64."
 
 
@@ -75,6 +79,8 @@ class Examination:
         verdict = self.judge.judge(baseline, precision, final=final)
         if verdict.failed and precision is Precision.FLOAT64:
             verdict = self._allowing_float32(verdict, final)
+        if final and baseline.case.probe not in WELL_CONDITIONED:
+            verdict = self._allowing_fusion(verdict)
         if not (self._strict or verdict.results_differ or verdict.faults):
             self._excuse_layers(verdict, final)
         if verdict.survey.untraceable:
@@ -95,6 +101,26 @@ class Examination:
         ]
         if final and verdict.baseline.case.probe in (EXAMPLE, "normal"):
             self.judge.apart |= apart
+
+    def _allowing_fusion(self, verdict: Verdict) -> Verdict:
+        """XLA may compute a value once for each use, and round it otherwise each time.
+
+        Then its rounding no longer cancels in x / |x|, nor in a softmax's x - max(x), which overflows from about 1e9.
+        """
+        port, found = self.link.port, verdict.mismatches
+        largest = verdict.baseline.tolerance.largest_gradient
+        is_small = verdict.standard is Precision.FLOAT32 or all(
+            d.error <= _FUSED * (largest if d.slot.kind.is_gradient else d.scale) for d in found
+        )
+        overflows = any(not math.isfinite(d.error) for d in found)
+        if not (found and is_small and isinstance(port, JaxSide)) or verdict.faults or (overflows and self._strict):
+            return verdict
+        unfused = self.fresh(port.unfused()).judge.judge(verdict.baseline, verdict.precision, verdict.standard)
+        if unfused.failed:
+            return verdict
+        what = "overflows" if overflows else "is off"
+        unfused.set_aside[VALUES] = f"under jit the port {what} in {verdict.precision}, and op by op it agrees"
+        return unfused
 
     def _allowing_float32(self, verdict: Verdict, final: bool) -> Verdict:
         """A side that rounds to float32 by itself cannot agree to float64 rounding."""

@@ -20,7 +20,7 @@ _CHANNELS_FIRST = ("conv", "batchnorm", "instancenorm", "pooling", "padding", "u
 
 
 class Example:
-    """`spec` describes `inputs` and their like. Masks and indices keep their values, unless a table gives their range."""
+    """`spec` describes `inputs` and their like. Masks and indices stay, unless a table gives their range."""
 
     def __init__(self, reference: Reference, inputs: Inputs) -> None:
         self._reference, self._inputs = reference, inputs

@@ -53,9 +53,13 @@ class Verdict:
         return bool(self.faults or self.mismatches)
 
     @property
-    def misfit(self) -> float:
-        """Falls with each tensor that comes closer."""
-        return sum(math.log(min(d.error, 1e300) / max(d.allowance, 1e-300)) for d in self.mismatches)
+    def misfit(self) -> tuple[int, float, float]:
+        """Falls as the first mismatch comes later; failing that, as values come closer, and then gradients."""
+        first = next((number for number, d in enumerate(self.differences) if not d.ok), len(self.differences))
+        excess = {False: 0.0, True: 0.0}
+        for d in self.mismatches:
+            excess[d.slot.kind.is_gradient] += math.log(min(d.error, 1e300)) - math.log(max(d.allowance, 1e-300))
+        return -first, excess[False], excess[True]
 
 
 class Judge:

@@ -39,12 +39,13 @@ PROBES: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     "constant": lambda noise, _: np.full_like(noise, -2.5),
     "zero": lambda noise, _: np.zeros_like(noise),
 }
+WELL_CONDITIONED = frozenset({"normal", "wide", "tiny"})
 # The probes that make exact ties and land on kinks.
 TYING = frozenset({"partly constant", "spiky", "constant", "zero"})
 
 
 def draw_inputs(spec: Inputs, probe: str, seed: int) -> tuple[Inputs, frozenset[str]]:
-    """Values for `spec`, and the names of the inputs among them that are discrete. Arrays in `spec` stay as they are."""
+    """Values for `spec`, and the names of those that are discrete. Arrays in `spec` stay as they are."""
     generator = np.random.default_rng([seed, 4])
 
     def draw(leaf: Any) -> Any:

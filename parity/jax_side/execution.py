@@ -1,14 +1,13 @@
 """Compiles a traced call into one function that returns everything to be compared."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from parity.jax_side.compiling import quick_jit
 from parity.jax_side.randomness import is_key
 from parity.jax_side.taps import read_label
 from parity.jax_side.tracing import Trace
@@ -29,10 +28,10 @@ class Executable:
     With `inner`, it also returns each layer's inputs and the gradients at each tap, which locate a fault.
     """
 
-    def __init__(self, trace: Trace, wrt: Sequence[int], inner: bool, quick: bool) -> None:
+    def __init__(self, trace: Trace, wrt: Sequence[int], inner: bool, jit: Callable[[Any], Any]) -> None:
         self._trace, self._wrt, self._inner = trace, wrt, inner
         self.slots: list[Slot] = []  # one for each of `Results.taps`
-        self._compiled = (quick_jit if quick else jax.jit)(self._execute) if trace.compiles else self._execute
+        self._compiled = jit(self._execute) if trace.compiles else self._execute
 
     def __call__(self, args: list[Any], variates: list[Any], cotangents: list[Any]) -> Results:
         return jax.tree.map(np.asarray, self._compiled(args, variates, cotangents))

@@ -1,6 +1,7 @@
 """One call of an NNX module, as a `Run`."""
 
 import contextlib
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from flax import nnx
 from chronax.transplant import Plan
 from parity.errors import is_ours, summarize
 from parity.jax_side.calling import Caller
+from parity.jax_side.compiling import quick_jit
 from parity.jax_side.execution import Executable, Results
 from parity.jax_side.tracing import Trace
 from parity.jax_side.variables import Path, Variables
@@ -46,6 +48,7 @@ class JaxSide:
         self._paths = list(self.variables.values)
         self._traces: dict[Any, Trace] = {}
         self._executables: dict[Any, Executable] = {}
+        self._fuses = True
 
     def survey(self, case: Case, precision: Precision) -> Survey:
         with _settings(precision):
@@ -59,7 +62,8 @@ class JaxSide:
             key = (trace, inner, *gradients)
             if key not in self._executables:
                 quick = not (self._optimise and precision is Precision.FLOAT32) and trace.work < _LARGE
-                self._executables[key] = Executable(trace, list(gradients), inner, quick)
+                jit = (quick_jit if quick else jax.jit) if self._fuses else lambda function: function
+                self._executables[key] = Executable(trace, list(gradients), inner, jit)
             executable = self._executables[key]
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
             variates += script.imposed
@@ -75,6 +79,12 @@ class JaxSide:
         module = nnx.clone(self._module)
         change(_parts(module, self._modules)[path])
         return JaxSide(module, self.plan, self._modules, self._caller, optimise=self._optimise, widens=self._widens)
+
+    def unfused(self) -> "JaxSide":
+        """The same port, run one operation at a time."""
+        other = copy.copy(self)
+        other._executables, other._fuses = {}, False
+        return other
 
     def has_modes(self, inputs: Inputs) -> bool:
         """If not, one compilation serves both modes."""

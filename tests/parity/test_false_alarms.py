@@ -116,7 +116,11 @@ FAMILIES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PARITY_COMPARISONS", len(FAMILIES)))))
+# XLA rounds one value in two ways: before an RMS norm of width 1, and in a softmax of scores near 1e9.
+HARD = [160, 178, 451]
+
+
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("PARITY_COMPARISONS", len(FAMILIES)))), *HARD}))
 def test_right_port_passes(seed, pytestconfig):
     random.seed(seed)
     torch.manual_seed(seed)
