@@ -153,10 +153,10 @@ class Forced:
         agrees with them paired as written, it is the caller that crossed them.
         """
         found, forcing = self._compare(self._fixed)
-        if crossed := _differing(found) & {slot.name for slot in forcing.uncrossed()}:
+        if crossed := _differing(found, forcing) & {slot.name for slot in forcing.uncrossed()}:
             fits = {slot: fit for slot, fit in forcing.uncrossed().items() if slot.name in crossed}
             with contextlib.suppress(Exception):  # the layer may not take them so
-                mended = crossed - _differing(self._compare(self._fixed | fits)[0])
+                mended = crossed - _differing(*self._compare(self._fixed | fits))
                 self._fixed |= {slot: fit for slot, fit in fits.items() if slot.name in mended}
             found, forcing = self._compare(self._fixed)
         return found, forcing.callers
@@ -175,8 +175,10 @@ class Forced:
         return found, forcing
 
 
-def _differing(found: list[Difference]) -> set[str]:
-    return {d.slot.name for d in found if d.slot.kind is Kind.LAYER and not d.ok}
+def _differing(found: list[Difference], forcing: Forcing) -> set[str]:
+    """The modules whose own code gives another value."""
+    wrong = [d.slot for d in found if not d.ok and d.slot.kind in (Kind.LAYER, Kind.LAYER_INPUT)]
+    return {slot.name if slot.kind is Kind.LAYER else forcing.callers[slot] for slot in wrong}
 
 
 def _results(verdict: Verdict, run: Run) -> dict[Slot, np.ndarray]:

@@ -180,6 +180,15 @@ def test_arguments_in_another_order(call, inner, path, cause):
     assert cause in fault.cause
 
 
+def test_crossed_arguments_that_go_straight_into_an_inner_layer():
+    def inner(m, a, b):
+        return m.norm(a) + m.other(b)
+
+    theirs = Torch(lambda m, x: m.inner(x, x * x), inner=Torch(inner, norm=nn.LayerNorm(4), other=nn.LayerNorm(4)))
+    ours = Flax(lambda m, x: m.inner(x * x, x), inner=Flax(inner, norm=LayerNorm(4), other=LayerNorm(4)))
+    assert [fault.path for fault in check((theirs, ours)).faults] == [""]
+
+
 def test_a_stopped_gradient_among_layers_that_the_port_does_not_call_is_one_fault():
     def inline(m, x):
         inner = x @ m.a.kernel + m.a.bias
