@@ -72,7 +72,7 @@ def _floats(spec: Floats, probe: str, generator: np.random.Generator) -> np.ndar
     def part() -> np.ndarray:
         return PROBES.get(probe, PROBES["normal"])(np.asarray(generator.standard_normal(spec.shape)), generator)
 
-    if np.iscomplexobj(spec.example):
+    if spec.example is not None and np.iscomplexobj(spec.example):
         return np.asarray(part() + 1j * part(), np.complex64)
     values = part()
     return np.asarray(values if spec.signed else np.where(values == 0, 1, np.abs(values)), np.float32)

@@ -127,7 +127,8 @@ def _sum_over_blocks(
 
 def _block(variables: Variables, arrays: tuple[Any, Any], rows: jax.Array) -> tuple[Variables, Any, Any]:
     keys = [jax.random.fold_in(fused(key), rows[0]) for key in variables.keys]
-    return variables._replace(keys=keys), *jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), arrays)
+    first, second = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), arrays)
+    return variables._replace(keys=keys), first, second
 
 
 def _joined(shares: Leaves, batch: Any) -> jax.Array:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 # A small case is compiled once and run a few times, so the optimiser costs far more than it saves.
-QUICK_COMPILE = {
+QUICK_COMPILE: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_use_fusion_emitters": False,

@@ -7,7 +7,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_WIDER_METHODS: dict[Any, Any] = {torch.Tensor.float: torch.Tensor.double, torch.Tensor.cfloat: torch.Tensor.cdouble}
+_WIDER_METHODS = {
+    getattr(torch.Tensor, narrow): getattr(torch.Tensor, wide)
+    for narrow, wide in (("float", "double"), ("cfloat", "cdouble"))
+}
 
 
 class Widening(TorchFunctionMode):
