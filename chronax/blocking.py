@@ -3,7 +3,6 @@
 A block's activations stay in a CPU's cache, and each core can take blocks of its own.
 """
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,18 +15,18 @@ from jax.extend import core
 
 from chronax.layers.options import at_least
 
-VALUES_A_BLOCK = 2**19
+VALUES_A_BLOCK = 600_000
 
 
 def block_size(traced: Any, count: int, values: int = VALUES_A_BLOCK) -> int:
     """How many of the `count` windows that `traced`, a jaxpr, was traced with make a block: all, or a power of two.
 
-    The largest result of a matrix product or a loop stands for a block's activations. It holds about `values`.
+    The largest result of a matrix product or a loop stands for a block's activations. It holds up to `values`.
     """
     widest = max(_product_sizes(traced.jaxpr), default=0)
     if widest <= values or jax.default_backend() != "cpu":
         return count
-    return min(count, 2 ** max(round(math.log2(count * values / widest)), 0))
+    return 1 << max((count * values // widest).bit_length() - 1, 0)
 
 
 def needs_whole_batch(model: nnx.Module) -> bool:

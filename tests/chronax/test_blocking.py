@@ -30,7 +30,7 @@ def test_a_block_holds_a_window():
         map_blocks(np.negative, np.ones(2), 0)
 
 
-@pytest.mark.parametrize(("windows_that_fit", "size"), [(128, 100), (16, 16), (15, 16), (0.25, 1)])
+@pytest.mark.parametrize(("windows_that_fit", "size"), [(128, 100), (16, 16), (15, 8), (0.25, 1)])
 def test_wider_products_make_smaller_blocks(windows_that_fit, size):
     weights = jax.ShapeDtypeStruct((3, int(VALUES_A_BLOCK / windows_that_fit)), jnp.float32)
     traced = jax.make_jaxpr(jax.jit(jnp.matmul))(np.ones((100, 3)), weights)
