@@ -1,0 +1,89 @@
+"""One model at its default width on each side, as jobs to time. Each side imports only its own libraries."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+HORIZON = 24
+MULTIVARIATE, SERIES = ("TSMixerx", "iTransformer"), 7
+
+Job = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Work:
+    """A forward pass in eval mode or, with `training`, a step of Adam on the mean absolute error with dropout on."""
+
+    model: str
+    windows: int
+    steps: int = 96
+    training: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.model} {'training step' if self.training else 'forward'}, {self.windows} x {self.steps}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        series = {"n_series": SERIES} if self.model in MULTIVARIATE else {}
+        return {"h": HORIZON, "input_size": self.steps, "outputs": 3 if self.model == "DeepAR" else 1} | series
+
+    def batch(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The windows and their targets."""
+        shape = self.windows, self.steps + HORIZON, self.options.get("n_series", 1)
+        y = np.random.default_rng(0).standard_normal(shape, np.float32)
+        past = y[:, : self.steps].copy()
+        return {"insample_y": past, "insample_mask": np.ones_like(past)}, y[:, self.steps :].copy()
+
+
+def reference(work: Work) -> Any:
+    from chronax_reference.neuralforecast import build
+
+    return build(work.model, **work.options, loss="distribution" if work.model == "DeepAR" else None, random_seed=0)
+
+
+def in_torch(work: Work) -> Job:
+    import torch
+
+    model, (arrays, y) = reference(work).train(work.training), work.batch()
+    absent = dict.fromkeys(("futr_exog", "hist_exog", "stat_exog"))
+    windows, target = absent | {key: torch.from_numpy(x) for key, x in arrays.items()}, torch.from_numpy(y)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+
+    def forward() -> None:
+        with torch.inference_mode():
+            model(windows)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        (model(windows) - target).abs().mean().backward()
+        optimizer.step()
+
+    return step if work.training else forward
+
+
+def in_jax(work: Work, weights: dict[str, np.ndarray]) -> Job:
+    """The port holds `weights`, the reference's, in the dialect that computes what the reference does."""
+    import inspect
+
+    import optax
+
+    import chronax
+    from chronax import models
+    from chronax.forecasting.weights import fill
+
+    kind, batch = getattr(models, work.model), work.batch()
+    dialect = {"dialect": "neuralforecast"} if "dialect" in inspect.signature(kind).parameters else {}
+    model = fill(lambda rngs: kind(**work.options, **dialect, rngs=rngs), weights, ignore=["*loss.quantiles"])
+    if not work.training:
+        forward = chronax.Forward(model)
+        return lambda: forward(batch[0]).block_until_ready()
+    trainer = chronax.Trainer(
+        model, optax.adam(1e-4), lambda model, batch: abs(model(batch[0]) - batch[1]).mean((1, 2))
+    )
+    return lambda: trainer.step(batch).block_until_ready()
+
+
+def weights_of(work: Work) -> dict[str, np.ndarray]:
+    return {key: tensor.numpy() for key, tensor in reference(work).state_dict().items()}
