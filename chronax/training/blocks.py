@@ -64,12 +64,16 @@ class BlockedGradient:
         """The losses, the state and the norm's inputs, where the norm returns `y`."""
         inputs = []
 
-        def stand_in(z: jax.Array, use_running_average: bool | None = None) -> jax.Array:
-            inputs.extend([] if use_running_average else [z])  # a norm held in eval mode is not cut
-            return z if y is None else y
+        class StandIn(BatchNorm):
+            def __call__(self, x: jax.Array, *, use_running_average: bool | None = None) -> jax.Array:
+                if self.use_running_average if use_running_average is None else use_running_average:
+                    return super().__call__(x, use_running_average=True)
+                inputs.append(x)
+                return x if y is None else y
 
-        def cut(model: nnx.Module) -> nnx.Module:
-            return nnx.recursive_map(lambda _, node: stand_in if isinstance(node, BatchNorm) else node, model)
+        def cut(model: nnx.Module) -> None:
+            for norm in _norms(model).values():
+                object.__setattr__(norm, "__class__", StandIn)
 
         return *self._objective(variables, batch, cut), inputs
 
@@ -137,4 +141,4 @@ def _joined(shares: Leaves, batch: Any) -> jax.Array:
 
 
 def _norms(model: nnx.Module) -> dict[tuple[Any, ...], BatchNorm]:
-    return {path: part for path, part in nnx.iter_modules(model) if isinstance(part, BatchNorm)}
+    return {path: part for path, part in nnx.iter_modules(model) if type(part) is BatchNorm}

@@ -41,11 +41,12 @@ class Objective:
         return nnx.merge(self.graph, *map(jax.tree.unflatten, self.trees, variables))
 
     def __call__(
-        self, variables: Variables, batch: Any, edit: Callable[[Any], Any] = lambda model: model
+        self, variables: Variables, batch: Any, edit: Callable[[Any], None] = lambda model: None
     ) -> tuple[jax.Array, Leaves]:
-        """The loss of each window under `edit(model)`, which shares the model's variables, and the state after."""
+        """The loss of each window, and the state after. `edit` may first change the model, for this call only."""
         model = self.model(variables._replace(keys=[fused(key) for key in variables.keys]))
-        losses = self.losses(edit(model), batch)
+        edit(model)
+        losses = self.losses(model, batch)
         if losses.ndim != 1:
             raise ValueError(
                 f"losses must return one value a window, got shape {losses.shape}. Average over the other axes only."

@@ -57,13 +57,13 @@ def assert_close(actual, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-12), actual, expected)
 
 
-def assert_trains_as_nnx(model, batch, **options):
-    trainer = Trainer(model, optax.sgd(0.1, momentum=0.5), squares, **options)
+def assert_trains_as_nnx(model, batch, losses=squares, **options):
+    trainer = Trainer(model, optax.sgd(0.1, momentum=0.5), losses, **options)
     optimizer = nnx.Optimizer(model, optax.sgd(0.1, momentum=0.5), wrt=nnx.Param)
 
     @nnx.jit
     def step(model, optimizer):
-        loss, slopes = nnx.value_and_grad(lambda model: squares(model, batch).mean())(model)
+        loss, slopes = nnx.value_and_grad(lambda model: losses(model, batch).mean())(model)
         optimizer.update(model, slopes)
         return loss
 
@@ -94,6 +94,15 @@ def test_a_model_that_mixes_windows_is_never_split():
 @pytest.mark.parametrize("norms", [0, 1, 2])
 def test_blocks_give_the_whole_batchs_step(norms):
     assert_trains_as_nnx(drawn(lambda rngs: Net(norms, 0, rngs)), X, block=2, threads=3)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_losses_may_read_and_freeze_the_norm(frozen):
+    def penalised(model, batch):
+        model.norms[0].use_running_average = frozen
+        return squares(model, batch) + sum((weight**2).sum() for weight in jax.tree.leaves(nnx.state(model, nnx.Param)))
+
+    assert_trains_as_nnx(drawn(lambda rngs: Net(1, 0, rngs)), X, penalised, block=4, threads=1)
 
 
 def test_one_block_draws_as_the_plain_call():
