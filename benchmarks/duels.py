@@ -19,7 +19,7 @@ def duel(title: object, theirs: Job, ours: Job, *, target: float, seconds: float
 
 
 def model_duel(work: Work, *, target: float, seconds: float) -> tuple[float, str]:
-    return duel(work, in_torch(work), in_jax(work, weights_of(work)), target=target, seconds=seconds)
+    return duel(work, in_torch(work), in_jax(work, *weights_of(work)), target=target, seconds=seconds)
 
 
 def peak_bytes(job: Job) -> int:

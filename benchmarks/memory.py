@@ -19,7 +19,7 @@ def run() -> Iterator[str]:
     yield header("Peak of the whole process", "neuralforecast", "chronax", "Saving")
     with tempfile.TemporaryDirectory() as folder:
         weights = Path(folder, "weights.safetensors")
-        save_file(weights_of(WORKS[0]), weights)
+        save_file(weights_of(WORKS[0])[0], weights)
         for index, work in enumerate(WORKS):
             theirs, ours = (int(python("-m", __name__, str(index), *side).output) for side in ([], [str(weights)]))
             yield row(work, f"{theirs / 1e6:,.0f} MB", f"{ours / 1e6:,.0f} MB", against(theirs / ours, 2))
@@ -27,6 +27,6 @@ def run() -> Iterator[str]:
 
 if __name__ == "__main__":
     work, weights_files = WORKS[int(sys.argv[1])], sys.argv[2:]
-    job = in_jax(work, load_file(weights_files[0])) if weights_files else in_torch(work)
+    job = in_jax(work, load_file(weights_files[0]), {}) if weights_files else in_torch(work)
     job()
     print(peak_resident())  # the system's figure for a child would start from its parent's peak

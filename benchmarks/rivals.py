@@ -63,7 +63,7 @@ def in_torch(work: Work) -> Job:
     return step if work.training else forward
 
 
-def in_jax(work: Work, weights: dict[str, np.ndarray]) -> Job:
+def in_jax(work: Work, weights: dict[str, np.ndarray], aliases: dict[str, str]) -> Job:
     """The port holds `weights`, the reference's, in the dialect that computes what the reference does."""
     import inspect
 
@@ -75,7 +75,9 @@ def in_jax(work: Work, weights: dict[str, np.ndarray]) -> Job:
 
     kind, batch = getattr(models, work.model), work.batch()
     dialect = {"dialect": "neuralforecast"} if "dialect" in inspect.signature(kind).parameters else {}
-    model = fill(lambda rngs: kind(**work.options, **dialect, rngs=rngs), weights, ignore=["*loss.quantiles"])
+    model = fill(
+        lambda rngs: kind(**work.options, **dialect, rngs=rngs), weights, aliases=aliases, ignore=["*loss.quantiles"]
+    )
     if not work.training:
         forward = chronax.Forward(model)
         return lambda: forward(batch[0]).block_until_ready()
@@ -85,5 +87,9 @@ def in_jax(work: Work, weights: dict[str, np.ndarray]) -> Job:
     return lambda: trainer.step(batch).block_until_ready()
 
 
-def weights_of(work: Work) -> dict[str, np.ndarray]:
-    return {key: tensor.numpy() for key, tensor in reference(work).state_dict().items()}
+def weights_of(work: Work) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The reference's weights, and which of them are tied."""
+    from parity.weights_transfer import describe
+
+    weights, _, aliases = describe(reference(work))
+    return weights, aliases
