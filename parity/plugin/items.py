@@ -73,10 +73,11 @@ class DeclarationItem(pytest.Item):
         check_installation()
         from parity.gate.checking import check
         from parity.plugin.compile_cache import compile_cache
+        from parity.plugin.cores import own_share
 
         options = self.config.option
         effort = Effort(PROFILES[options.parity_profile], options.parity_seed, parse_config(options.parity_config))
-        with compile_cache(self.config):
+        with compile_cache(self.config), own_share():
             report = check(self.declaration, effort, name=self.name)
             if not report.ok:
                 report.command = self._command(report)
