@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from matplotlib.figure import Figure
 
+from benchmarks.duels import peak_bytes
 from benchmarks.tables import header, row
 from benchmarks.timing import Timing, in_turn
 from chronax.layers.attention import AttentionLayer
@@ -36,7 +37,7 @@ def run() -> Iterator[str]:
 
 
 def _measure(layers: list[AttentionLayer], length: int) -> tuple[list[Timing], list[float]]:
-    """Memory is the scratch space that XLA plans for a call."""
+    """Memory is the larger of the scratch space that XLA plans, which omits a fused kernel's, and a measured rise."""
     x = jax.device_put(np.random.default_rng(0).standard_normal((1, length, WIDTH), np.float32))
     key = jax.random.key(0)
     attend = jax.jit(lambda layer, x, key: layer(x, x, x, sample_key=key))
@@ -45,8 +46,10 @@ def _measure(layers: list[AttentionLayer], length: int) -> tuple[list[Timing], l
     def call(index: int) -> None:
         compiled[index](layers[index], x, key).block_until_ready()
 
-    timings = in_turn(*(functools.partial(call, index) for index in range(len(layers))), seconds=0.5)
-    return timings, [function.memory_analysis().temp_size_in_bytes / 1e6 for function in compiled]
+    jobs = [functools.partial(call, index) for index in range(len(layers))]
+    timings = in_turn(*jobs, seconds=0.5)
+    planned = [function.memory_analysis().temp_size_in_bytes for function in compiled]
+    return timings, [max(plan, peak_bytes(job)) / 1e6 for plan, job in zip(planned, jobs, strict=True)]
 
 
 def _plot(panels: dict[str, np.ndarray]) -> None:

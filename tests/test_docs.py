@@ -42,6 +42,12 @@ def test_the_informer_page_runs():
     assert run("docs/informer.md")["forecast"].shape == (3, 7, 6)
 
 
+def test_the_performance_page_trains_and_forecasts():
+    names = run("docs/performance.md")
+    assert names["history"][-1] < names["history"][0]
+    assert names["forecast"].shape == (256, 24, 1)
+
+
 def test_the_transformer_example_passes():
     with pytest.raises(SystemExit) as exit_:
         runpy.run_path(str(ROOT / "examples/transformer_layer.py"), run_name="__main__")
