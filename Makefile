@@ -11,10 +11,10 @@ setup: .venv/installed
 	touch $@
 
 parity: setup
-	$(BIN)/pytest parity/ --numprocesses auto --parity-complete $(ARGS)
+	$(BIN)/pytest parity/ --numprocesses auto --dist worksteal --parity-complete $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --parity-complete $(ARGS)
+	$(BIN)/pytest --numprocesses auto --dist worksteal --parity-complete $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from typing import Annotated
 import psutil
 import typer
 
-SECTIONS = ("informer", "models", "predict", "memory", "scaling", "products", "gate", "harness")
+SECTIONS = ("informer", "models", "predict", "memory", "scaling", "products", "gate", "harness", "saved")
 
 
 def main(sections: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(SECTIONS)}.")] = None) -> None:

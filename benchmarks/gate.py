@@ -22,7 +22,7 @@ def run() -> Iterator[str]:
     yield row(f"{sample}, empty cache", duration(ours), "run eagerly", duration(eager), against(eager / ours, 10))
     yield row("The same", duration(ours), "default `jax.jit`", duration(plain), against(plain / ours, 2.5))
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as two:
-        first, rerun, workers = _suite(one), _suite(one), _suite(two, "--numprocesses=2")
+        first, rerun, workers = _suite(one), _suite(one), _suite(two, "--numprocesses=2", "--dist=worksteal")
     yield row("Informer suite, rerun", duration(rerun), "its first run", duration(first), against(first / rerun, 2))
     yield row("Informer suite, 2 workers", duration(workers), "1", duration(first), against(first / workers, 1.6))
 
