@@ -11,7 +11,7 @@ from benchmarks.processes import python
 from benchmarks.tables import against, header, row
 from benchmarks.timing import duration
 
-# Run eagerly, the whole suite would take most of an hour.
+# Run eagerly, the whole suite would take many minutes.
 SAMPLE = ("conv_layer", "trans_encoder_layer")
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from benchmarks.duels import peak_resident
 from benchmarks.processes import python
 from benchmarks.tables import header, row
 from benchmarks.timing import duration, seconds_of
@@ -13,19 +14,14 @@ SIZES = {"small": (16, 1), "medium": (320, 6), "large": (1024, 6)}
 
 
 def run() -> Iterator[str]:
-    yield header("Call", "Time", "Peak memory")
-    for name, arguments in {
-        "import parity": ("-c", "import parity"),
-        "parity --help": ("-m", "parity", "--help"),
-    }.items():
-        outcome = python(*arguments)
-        yield row(f"`{name}`", duration(outcome.seconds), f"{outcome.peak_bytes / 1e9:.2f} GB")
+    yield header("Call", "Time")
+    yield row("`import parity`", duration(python("-c", "import parity").seconds))
+    yield row("`parity --help`", duration(python("-m", "parity", "--help").seconds))
     for job in ("transplant", "compare"):
         for size in SIZES:
-            outcome = python("-m", __name__, job, size)
-            parameters, seconds = outcome.output.split()
-            title = f"`{job}`, {int(parameters):,} parameters"
-            yield row(title, duration(float(seconds)), f"{outcome.peak_bytes / 1e9:.2f} GB")
+            parameters, seconds, peak = map(float, python("-m", __name__, job, size).output.split())
+            memory = f", with a peak of {peak / 1e9:.1f} GB" if (job, size) == ("compare", "large") else ""
+            yield row(f"`{job}`, {parameters:,.0f} parameters", duration(seconds) + memory)
 
 
 def _networks(width: int, depth: int) -> tuple[Any, Any]:
@@ -60,4 +56,4 @@ def _time(job: str, size: str) -> tuple[int, float]:
 
 
 if __name__ == "__main__":
-    print(*_time(*sys.argv[1:]))
+    print(*_time(*sys.argv[1:]), peak_resident())

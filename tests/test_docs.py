@@ -48,6 +48,10 @@ def test_the_performance_page_trains_and_forecasts():
     assert names["forecast"].shape == (256, 24, 1)
 
 
+def test_the_performance_page_runs():
+    assert run("docs/performance.md")["forecast"].shape == (256, 24, 1)
+
+
 def test_the_transformer_example_passes():
     with pytest.raises(SystemExit) as exit_:
         runpy.run_path(str(ROOT / "examples/transformer_layer.py"), run_name="__main__")
