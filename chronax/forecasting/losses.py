@@ -12,6 +12,7 @@ import scipy.special
 from flax import nnx
 
 from chronax.forecasting.scalers import Scaling
+from chronax.layers.activations import softplus
 
 
 class Loss(nnx.Module):
@@ -108,8 +109,8 @@ class Distribution(Loss):
     def parameters(self, raw: jax.Array, scaling: Scaling) -> jax.Array:
         """location · scale + shift, and (softplus + least_scale) · scale. Degrees of freedom are 3 + softplus."""
         location = raw[..., -2] * scaling.scale + scaling.shift
-        spread = (_softplus(raw[..., -1]) + self.least_scale) * scaling.scale
-        return jnp.concatenate([3 + _softplus(raw[..., :-2]), jnp.stack([location, spread], -1)], -1)
+        spread = (softplus(raw[..., -1]) + self.least_scale) * scaling.scale
+        return jnp.concatenate([3 + softplus(raw[..., :-2]), jnp.stack([location, spread], -1)], -1)
 
     def each(self, y: jax.Array, forecast: jax.Array) -> jax.Array:
         location, spread = forecast[..., -2], forecast[..., -1]
@@ -144,8 +145,3 @@ class StudentT(Distribution):
 
     def standard_quantile(self, level: float, parameters: np.ndarray) -> np.ndarray:
         return scipy.special.stdtrit(parameters[..., 0], level)
-
-
-def _softplus(x: jax.Array) -> jax.Array:
-    """torch's softplus, which is x itself above 20."""
-    return jnp.where(x > 20, x, jax.nn.softplus(x))

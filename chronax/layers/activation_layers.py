@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from chronax.layers.activations import elu, gelu, relu, selu
+from chronax.layers.activations import elu, gelu, relu, selu, softplus
 from chronax.layers.options import choose
 
 
@@ -29,7 +29,7 @@ FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "SELU": selu,
     "SiLU": jax.nn.silu,
     "Sigmoid": jax.nn.sigmoid,
-    "Softplus": lambda x: jnp.where(x > 20, x, jax.nn.softplus(x)),  # torch is linear from 20 on
+    "Softplus": softplus,
     "Softshrink": lambda x: jnp.where(jnp.abs(x) <= 0.5, 0, x - 0.5 * jnp.sign(x)),
     "Softsign": jax.nn.soft_sign,
     "Tanh": jnp.tanh,

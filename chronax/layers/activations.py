@@ -5,6 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from chronax.layers.options import choose
+
 
 def gelu(x: jax.Array) -> jax.Array:
     """The erf form. JAX's default is the tanh approximation."""
@@ -26,6 +28,11 @@ def selu(x: jax.Array) -> jax.Array:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
+def softplus(x: jax.Array) -> jax.Array:
+    """log(1 + exp(x)), and x itself above 20."""
+    return jnp.where(x > 20, x, jax.nn.softplus(x))
+
+
 @jax.custom_jvp
 def _expm1(x: jax.Array) -> jax.Array:
     return jnp.expm1(x)
@@ -33,11 +40,7 @@ def _expm1(x: jax.Array) -> jax.Array:
 
 _expm1.defjvps(lambda tangent, _, x: tangent * jnp.exp(x))
 
-_BY_NAME = {"gelu": gelu, "relu": relu}
-
 
 def activation(name: str) -> Callable[[jax.Array], jax.Array]:
     """The feed-forward activation called `name`."""
-    if name not in _BY_NAME:
-        raise ValueError(f"activation must be one of {sorted(_BY_NAME)}, got {name!r}.")
-    return _BY_NAME[name]
+    return choose("activation", name, {"gelu": gelu, "relu": relu})

@@ -7,6 +7,7 @@ from flax import nnx
 from chronax.layers.activations import elu
 from chronax.layers.initializers import Normal, Uniform, fan_in_uniform
 from chronax.layers.norms import BatchNorm
+from chronax.layers.resampling import first_max
 from chronax.layers.sequences import check_sequence
 
 TAPS = 3
@@ -72,9 +73,6 @@ class ConvLayer(nnx.Module):
 
 
 def _max_pool(x: jax.Array) -> jax.Array:
-    """As in torch, the first of equal values wins, and NaN beats all. `nnx.max_pool` has a far slower gradient."""
+    """The largest of 3 steps, at every second step. `nnx.max_pool` has a far slower gradient."""
     padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=-jnp.inf)
-    best, *later = (jax.lax.slice_in_dim(padded, tap, tap + x.shape[1], 2, axis=1) for tap in range(3))
-    for value in later:
-        best = jnp.where((value > best) | jnp.isnan(value), value, best)
-    return best
+    return first_max(jax.lax.slice_in_dim(padded, tap, tap + x.shape[1], 2, axis=1) for tap in range(3))

@@ -1,12 +1,21 @@
 """Shortens a series by pooling, or lengthens it by interpolation."""
 
 import functools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
+
+
+def first_max(arrays: Iterable[jax.Array]) -> jax.Array:
+    """The elementwise largest, where NaN beats all.
+
+    As in torch, the first of equal values takes the whole gradient. `jnp.max` would share it out.
+    """
+    return functools.reduce(lambda best, value: jnp.where((value > best) | jnp.isnan(value), value, best), arrays)
 
 
 def _groups(x: jax.Array, size: int, fill: float) -> jax.Array:
@@ -16,17 +25,13 @@ def _groups(x: jax.Array, size: int, fill: float) -> jax.Array:
 
 
 class GroupMax(nnx.Module):
-    """The largest of each `size` steps of `[B, L, C]`. The last group may be short.
-
-    As in torch, the first of equal values takes the whole gradient. `jnp.max` would share it out.
-    """
+    """The largest of each `size` steps of `[B, L, C]`. The last group may be short."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        steps = jnp.unstack(_groups(x, self.size, -np.inf), axis=2)
-        return functools.reduce(lambda best, step: jnp.where((step > best) | jnp.isnan(step), step, best), steps)
+        return first_max(jnp.unstack(_groups(x, self.size, -np.inf), axis=2))
 
 
 class GroupMean(nnx.Module):

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from flax import nnx
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from parity.isolation import isolated
 from parity.jax_side.compiling import quick_jit
@@ -17,22 +16,19 @@ from parity.jax_side.program import Program, Step
 from parity.jax_side.randomness import sampler_of
 from parity.jax_side.variables import Path, flat_values
 from parity.runs import Draw
+from parity.torch_side.dispatch import EagerMode
 from parity.torch_side.randomness import new_variate
 
 Build = dict[Any, np.ndarray]
 Constructor = Callable[[nnx.Rngs], Any]
 
 
-class _OwnStream(TorchDispatchMode):
+class _OwnStream(EagerMode):
     """Draws go on from torch's generator as it is now, however often a constructor reseeds it."""
 
     def __init__(self) -> None:
         super().__init__()
         self._state = torch.get_rng_state()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

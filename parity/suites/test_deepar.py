@@ -9,7 +9,7 @@ from parity.suites.recurrent import stepwise
 
 decoder_activation = parity.Port(
     configs=parity.options(name=["PReLU", "RReLU"]),
-    examples=[{"name": name} for name in FUNCTIONS],  # more than the gate would draw
+    examples=[{"name": name} for name in FUNCTIONS],
     reference=lambda c: getattr(torch.nn, c["name"])(),
     port=lambda c, rngs: activation_layer(c["name"], rngs=rngs),
     inputs=lambda c: [parity.floats(3, 8)],

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from parity.runs import Choice, Precision, Script, is_inexact
 from parity.ties import take_offer
 from parity.tolerance import scale_of
+from parity.torch_side.dispatch import EagerMode
 from parity.torch_side.randomness import Randomness
 
 # They round nothing, and some find their gradient by looking for the result in the input.
@@ -49,7 +49,7 @@ class Jitter:
         return self._size * self._generator.uniform(-1, 1, shape)
 
 
-class Operations(TorchDispatchMode):
+class Operations(EagerMode):
     """While active, torch follows `script`. Afterwards it holds the draws and selections that were made."""
 
     def __init__(self, script: Script, seed: int, jitter: Jitter | None, where: Callable[[], str]) -> None:
@@ -59,10 +59,6 @@ class Operations(TorchDispatchMode):
         self._offers = list(script.offers)
         self._margins = script.margins
         self._jitter = jitter
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
