@@ -36,8 +36,8 @@ def _time_sample(way: str) -> float:
     import jax
     import neuralforecast  # noqa: F401
 
-    from parity.gate.checking import check
-    from parity.jax_side import runner
+    from parity.backends.jax import runner
+    from parity.checks.gate import check
     from parity.suites import test_informer_layers
 
     compilers: dict[str, Any] = {"ours": runner.quick_jit, "jit": jax.jit, "eager": lambda function: function}

@@ -3,21 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import torch
 from flax import nnx
 
 import chronax.transplant
+from parity.core.arrays import to_numpy, to_torch
 
 Reference = torch.nn.Module | Mapping[str, Any]
-
-# Floats that NumPy lacks cross as integers of the same width, so that no bit changes.
-_EXTENDED = {
-    getattr(torch, name): np.dtype(getattr(jnp, name))
-    for name in ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
-}
-_INTEGERS = {1: torch.int8, 2: torch.int16}
 
 
 def describe(reference: Reference) -> tuple[dict[str, np.ndarray], dict[str, tuple[str, ...]] | None, dict[str, str]]:
@@ -36,15 +29,14 @@ def describe(reference: Reference) -> tuple[dict[str, np.ndarray], dict[str, tup
             continue
         if torch.nn.parameter.is_lazy(value) or value.is_meta:
             raise ValueError(f"{key} has no values yet. Call a lazy module once, or load weights into a meta one.")
-        first = first_keys.setdefault(_identity(value), key)
+        first = first_keys.setdefault(memory_of(value), key)
         if first != key:
             aliases[key] = first
         source[key] = to_numpy(value) if first == key else source[first]
     if not isinstance(reference, torch.nn.Module):
         return source, None, aliases
     modules = reference.named_modules(remove_duplicate=False)
-    types = {path: tuple(kind.__name__ for kind in type(module).__mro__) for path, module in modules}
-    return source, types, aliases
+    return source, {path: _class_names(module) for path, module in modules}, aliases
 
 
 def transplant(
@@ -65,22 +57,6 @@ def export(
     return {key: tensors.get(aliases.get(key, key), value) for key, value in _state(like).items()}
 
 
-def to_numpy(tensor: torch.Tensor) -> np.ndarray:
-    """The same bits as a NumPy array: a view, if the tensor is dense and on the CPU."""
-    tensor = tensor.detach().to_dense()
-    if tensor.dtype in _EXTENDED:
-        return tensor.view(_INTEGERS[tensor.itemsize]).numpy(force=True).view(_EXTENDED[tensor.dtype])
-    return tensor.numpy(force=True)
-
-
-def to_torch(array: np.ndarray) -> torch.Tensor:
-    """The same bits as a tensor: a view, if the array is contiguous and writable."""
-    array = np.require(array, requirements=("C", "W"))
-    if array.dtype in _EXTENDED.values():
-        return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
-    return torch.from_numpy(array)
-
-
 def _state(reference: Reference) -> Mapping[str, Any]:
     if isinstance(reference, torch.nn.Module):
         return reference.state_dict(keep_vars=True)
@@ -90,12 +66,19 @@ def _state(reference: Reference) -> Mapping[str, Any]:
     return reference
 
 
-def _identity(tensor: torch.Tensor) -> Any:
-    """Equal for tensors that are the same elements in the same order."""
+def memory_of(tensor: torch.Tensor) -> Any:
+    """Equal for tensors that are tied: the same elements in the same order, trained in both places or in neither."""
     if tensor.layout != torch.strided or not tensor.numel():
         return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj()
+    place = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    return *place, tensor.is_conj(), tensor.requires_grad
 
 
 def _is_extra_state(key: object) -> bool:
     return isinstance(key, str) and key.rpartition(".")[2] == "_extra_state"
+
+
+def _class_names(module: torch.nn.Module) -> tuple[str, ...]:
+    """A scripted or traced module keeps only the name of the class that it was made from."""
+    names = tuple(kind.__name__ for kind in type(module).__mro__)
+    return (module.original_name, *names) if isinstance(module, torch.jit.ScriptModule) else names

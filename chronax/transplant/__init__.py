@@ -4,6 +4,7 @@ from chronax.transplant import layer_rules as layer_rules
 from chronax.transplant import recurrent_rules as recurrent_rules
 from chronax.transplant.loading import export as export
 from chronax.transplant.loading import load as load
+from chronax.transplant.names import matches as matches
 from chronax.transplant.planning import plan as plan
 from chronax.transplant.plans import Plan as Plan
 from chronax.transplant.problems import Problem as Problem

@@ -1,5 +1,6 @@
 """Rules for dense, convolution, embedding and normalisation layers, and for variables in users' own modules."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -68,6 +69,33 @@ def general_dense(site: Site) -> None:
     sizes = int(np.prod(module.in_features)), int(np.prod(module.out_features))
     weight = site.tensor("weight", "kernel")
     site.fill("kernel", weight, "weight", layout, reshape=_shape_after(layout, weight) == sizes)
+    site.take("bias", "bias", reshape=True)
+
+
+@register(nnx.Einsum)
+def einsum(site: Site) -> None:
+    """A dense layer. Its equation says which axes of the kernel are inputs and which are outputs, and in what order."""
+    weight, shape = site.tensor("weight", "kernel"), site.shape("kernel")
+    if not (weight and shape) or (site.types and not {"Linear", "Conv1D"}.intersection(site.types)):
+        return None
+    operand, kernel, result = re.split(",|->", site.module.einsum_str.replace(" ", ""))
+    inputs = [kernel.index(axis) for axis in operand if axis in kernel and axis not in result]
+    outputs = [kernel.index(axis) for axis in result if axis in kernel and axis not in operand]
+    if len(inputs + outputs) != len(shape):
+        reason = (
+            f"is a dense layer's, but {site.module.einsum_str!r} has a kernel axis that is neither input nor output."
+        )
+        return site.refuse("kernel", weight, reason)
+    dense, sizes = _kernel_layout(site), [shape[axis] for axis in inputs + outputs]
+
+    def layout(w: np.ndarray) -> np.ndarray:
+        return dense(w).reshape(sizes).transpose(np.argsort(inputs + outputs))
+
+    fits = _shape_after(dense, weight) == (np.prod(sizes[: len(inputs)]), np.prod(sizes[len(inputs) :]))
+    if not fits:
+        reason = f"has shape {weight.shape}, which does not fit the kernel {shape} of {site.module.einsum_str!r}."
+        return site.refuse("kernel", weight, reason)
+    site.fill("kernel", weight, "weight", layout)
     site.take("bias", "bias", reshape=True)
 
 

@@ -4,7 +4,6 @@ import copy
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from flax import nnx
@@ -12,7 +11,7 @@ from flax import nnx
 from chronax.transplant import nodes
 from chronax.transplant.formulas import Formula
 from chronax.transplant.layer_rules import by_name, plain_array
-from chronax.transplant.names import Renames, join, split, unwrapped
+from chronax.transplant.names import Renames, join, matches, split
 from chronax.transplant.places import Place
 from chronax.transplant.problems import Problem
 from chronax.transplant.recurrent_rules import cell_scopes
@@ -192,13 +191,13 @@ class Matching:
         for glob in (globs,) if isinstance(globs, str) else globs:
             for scope in place.scopes:
                 keys = self.source.keys_under(scope)
-                self.skipped.update((key, None) for key in keys if _matches(key[len(scope) :].lstrip("."), glob))
+                self.skipped.update((key, None) for key in keys if matches(key[len(scope) :].lstrip("."), glob))
 
     def _skips(self, path: str) -> bool:
         return any(key in self.skipped for key in self.source.origins.get(path, ()))
 
     def _ignores(self, path: str) -> bool:
-        return any(_matches(path, glob) for glob in self._ignore)
+        return any(matches(path, glob) for glob in self._ignore)
 
     def _settle(self, place: Place) -> Slot:
         self._settled.add((place.path, place.stack))
@@ -208,7 +207,3 @@ class Matching:
         if place.parent is None or id(place.node) in self._paths:
             return self._paths[id(place.node)]
         return (*self._path_in_state(place.parent), place.key)
-
-
-def _matches(path: str, glob: str) -> bool:
-    return fnmatchcase(path, glob) or fnmatchcase(unwrapped(path), glob)

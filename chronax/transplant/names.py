@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 
 WRAPPERS = ("module", "_orig_mod")  # What DataParallel and torch.compile call the module they hold.
 
@@ -21,6 +22,11 @@ def split(path: str) -> tuple[str, str]:
 def unwrapped(path: str) -> str:
     """`path` as it would be without DataParallel and torch.compile."""
     return ".".join(name for name in path.split(".") if name not in WRAPPERS)
+
+
+def matches(path: str, glob: str) -> bool:
+    """The rule for every glob of keys or paths. `*.pe` also takes the top module's `pe`. Wrappers are optional."""
+    return any(fnmatchcase(start + name, glob) for name in (path, unwrapped(path)) for start in ("", "."))
 
 
 class Renames:

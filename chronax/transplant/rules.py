@@ -1,15 +1,13 @@
 """Rules: for each NNX module type, which reference tensor fills which variable, and in what layout."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from chronax.transplant import nodes
 from chronax.transplant.formulas import Formula, Layout, Rearranged, Shape, whole
 from chronax.transplant.names import join
 from chronax.transplant.places import Place
-
-if TYPE_CHECKING:
-    from chronax.transplant.matching import Matching
+from chronax.transplant.source import Source
 
 Rule = Callable[["Site"], None]
 
@@ -40,6 +38,24 @@ def rule_for(module: Any) -> Rule | None:
     return next((_RULES[kind] for kind in type(module).__mro__ if kind in _RULES), None)
 
 
+class Ledger(Protocol):
+    """Where a rule looks up the reference's tensors, and records what it does with each variable."""
+
+    source: Source
+    claimed: set[str]
+    notes: dict[str, dict[str, None]]
+
+    def tensor(self, place: Place, names: Sequence[str]) -> Formula | None: ...
+
+    def is_settled(self, place: Place) -> bool: ...
+
+    def fill(self, place: Place, formula: Formula) -> None: ...
+
+    def miss(self, place: Place, owner: Place, name: str) -> None: ...
+
+    def refuse(self, place: Place, owner: Place, formula: Formula, reason: str) -> None: ...
+
+
 class Site:
     """A port's `module` and its counterpart in the reference, whose class names are `types` (none if unknown).
 
@@ -47,7 +63,7 @@ class Site:
     the rule of an enclosing module has dealt with, does nothing.
     """
 
-    def __init__(self, matching: "Matching", place: Place) -> None:
+    def __init__(self, matching: Ledger, place: Place) -> None:
         self.module: Any = place.node
         self.types = matching.source.type_of(place.scope)
         self.matching, self.place = matching, place

@@ -9,8 +9,8 @@ from parity.cli.new import new
 from parity.cli.record import record
 from parity.cli.replay import replay
 from parity.cli.verify import verify
-from parity.installation import check_installation
-from parity.report import Status
+from parity.core.installation import check_installation
+from parity.core.report import Status
 
 app = typer.Typer(
     help="Proves that a Flax NNX port computes what its torch original computes.\n\n"

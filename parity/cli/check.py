@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli.targets import suite_files
-from parity.report import Status
+from parity.core.report import Status
 
 
 def check(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from parity.cli.targets import declarations_of, named_declaration, suite_files
-from parity.report import Status
+from parity.core.report import Status
 
 if TYPE_CHECKING:
-    from parity.declarations import Port
+    from parity.checks.declarations import Port
 
 
 def mutate(
@@ -20,10 +20,11 @@ def mutate(
     side: Annotated[Literal["both", "reference", "port"], typer.Option(help="Where to plant them.")] = "both",
 ) -> None:
     """Plant faults in a suite's ports, and show which the gate catches. Exit status 1 if it misses one."""
-    from parity.edits.edit import Side
-    from parity.gate.profiles import Effort
-    from parity.mutation import planting
-    from parity.mutation.scores import status, summary
+    from parity.cases.profiles import Effort
+    from parity.checks.mutation import planting
+    from parity.checks.mutation.scores import status
+    from parity.diagnosis.edits.edit import Side
+    from parity.reporting.mutants import summary
 
     files = suite_files(models or []) if models or not port else []
     suites = {target: {target.partition("::")[2]: _own(target)} for target in port or ()}
@@ -41,7 +42,7 @@ def mutate(
 
 
 def _own(target: str) -> "Port":
-    from parity.declarations import Port
+    from parity.checks.declarations import Port
 
     if not isinstance(declaration := named_declaration(target), Port):
         raise ValueError(f"Mutants are planted in a parity.Port, but {target} is a {type(declaration).__name__}.")
@@ -50,8 +51,8 @@ def _own(target: str) -> "Port":
 
 def _built_in(file: Path) -> "dict[str, Port]":
     """The file's NNX ports. The others certify one torch reference against another."""
-    from parity.declarations import Port
-    from parity.mutation.planting import has_nnx_port
+    from parity.checks.declarations import Port
+    from parity.checks.mutation.planting import has_nnx_port
 
     ports = {name: found for name, found in declarations_of(file).items() if isinstance(found, Port)}
     absent = {name: port.requires for name, port in ports.items() if not port.available}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from parity.installation import require_neuralforecast
+from parity.core.installation import require_neuralforecast
 from parity.suites.catalogue import NOT_NETWORKS, model_named
 
 

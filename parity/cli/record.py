@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from parity.cases.profiles import PROFILES, Effort, parse_config
+from parity.checks.discovery import full_name
 from parity.cli.targets import named_declaration
-from parity.discovery import full_name
-from parity.gate.profiles import PROFILES, Effort, parse_config
-from parity.reporting.text import count, printable
+from parity.core.words import count, printable
 
 
 def record(
@@ -27,11 +27,11 @@ def record(
     effort = Effort(PROFILES[profile], PROFILES[profile].seed(seed), parse_config(config))
     declaration, (source, _, label) = named_declaration(port), port.partition("::")
 
-    from parity.declarations import Port
-    from parity.recordings import making
+    from parity.checks import recording
+    from parity.checks.declarations import Port
 
     if not isinstance(declaration, Port):
         raise ValueError(f"Only a Port has a reference to record, and {label} is a {type(declaration).__name__}.")
-    parts = making.record(declaration, full_name(Path(source), label), file, effort, overwrite=force).parts
-    contents = f"{count(sum(len(part.baselines) for part in parts), 'case')} at {count(len(parts), 'config')}"
+    parts = recording.record(declaration, full_name(Path(source), label), file, effort, overwrite=force).parts
+    contents = f"{count(sum(len(part.answers) for part in parts), 'case')} at {count(len(parts), 'config')}"
     typer.echo(printable(f"Recorded {contents} in {file} ({file.stat().st_size / 1000:,.0f} kB)."))

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from parity.checks.discovery import full_name
 from parity.cli.options import ReportFiles
 from parity.cli.targets import declarations_of, named_declaration, suite_files
-from parity.discovery import full_name
-from parity.report import Report, Status
+from parity.core.report import Report, Status
+from parity.core.words import printable
 from parity.reporting.files import save
-from parity.reporting.text import printable
 
 
 def replay(
@@ -21,8 +21,9 @@ def replay(
     """Check a port against recordings. Without --port, the built-in ports that each recording names."""
     named = _named(port) if port else None
 
-    from parity.recordings import replaying
-    from parity.recordings.model import RecordingError
+    from parity.backends.recorded.model import RecordingError
+    from parity.checks.replay import replay as replay_files
+    from parity.verdict.session import unchecked
 
     reports: dict[str, Report] = {}
 
@@ -33,9 +34,9 @@ def replay(
     for file in files:
         try:
             for label, declaration in (named or _built_in(file)).items():
-                show(f"{file}, {label}", replaying.replay(declaration, [file], label))
+                show(f"{file}, {label}", replay_files(declaration, [file], label))
         except RecordingError as error:
-            show(str(file), Report(unchecked=[str(error)]))
+            show(str(file), unchecked(str(error)))
     for path in report_files or ():
         save(reports, path, "recording")
     raise typer.Exit(Status.of_all(report.status for report in reports.values()))
@@ -50,9 +51,9 @@ def _named(target: str) -> dict[str, Any]:
 
 def _built_in(file: Path) -> dict[str, Any]:
     """The name in `file` only selects among the built-in suites."""
-    from parity.declarations import Port, Replay
-    from parity.recordings.model import RecordingError
-    from parity.recordings.reading import port_of
+    from parity.backends.recorded.model import RecordingError
+    from parity.backends.recorded.reading import port_of
+    from parity.checks.declarations import Port, Replay
 
     name = port_of(file)
     suites = [suite for suite in suite_files([]) if "::" not in name or name.startswith(full_name(suite, ""))]

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from parity.discovery import SUITES, declarations_in, is_built_in
+from parity.checks.discovery import SUITES, declarations_in, is_built_in
 
 if TYPE_CHECKING:
-    from parity.declarations import Declaration
+    from parity.checks.declarations import Declaration
 
 
 def suite_files(names: list[str]) -> list[Path]:

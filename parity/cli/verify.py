@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from parity.cli.options import ReportFiles
-from parity.installation import require_neuralforecast
+from parity.core.installation import require_neuralforecast
+from parity.core.words import printable
 from parity.reporting.files import save
-from parity.reporting.text import printable
 
 
 def verify(

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from parity.gate.profiles import PROFILES, parse_config
+from parity.cases.profiles import PROFILES, parse_config
 from parity.plugin.summary import Summary
 from parity.reporting.files import check_path
 
@@ -41,7 +41,7 @@ def pytest_configure_node(node: Any) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> Any:
     found = yield
-    if "parity.declarations" not in sys.modules:
+    if "parity.checks.declarations" not in sys.modules:
         return found
     from parity.plugin.items import collect
 

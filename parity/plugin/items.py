@@ -1,5 +1,6 @@
 """A declaration as a pytest item."""
 
+import dataclasses
 import os
 import re
 import shlex
@@ -8,15 +9,16 @@ from typing import Any
 
 import pytest
 
-from parity.declarations import Declaration, Port
-from parity.discovery import declarations_in, full_name, is_built_in
-from parity.errors import summarize
-from parity.gate.profiles import PROFILES, Effort, is_literal, parse_config
-from parity.installation import check_installation
+from parity.cases.profiles import PROFILES, Effort, is_literal, parse_config
+from parity.checks.declarations import Declaration, Port
+from parity.checks.discovery import declarations_in, full_name, is_built_in
+from parity.core.errors import is_ours, own_failure, summarize
+from parity.core.installation import check_installation
+from parity.core.report import Report
 from parity.plugin.summary import ENTRY
-from parity.report import Report
 from parity.reporting.data import LEFT_OUT, entry
 from parity.reporting.table import HEADINGS, cells, is_unwritten
+from parity.verdict.session import unchecked
 
 _SEEN = pytest.StashKey[set[int]]()
 
@@ -32,9 +34,11 @@ def collect(collector: Any, name: str, value: object) -> list["DeclarationItem"]
     return items
 
 
-class DeclarationItem(pytest.Item):
+class DeclarationItem(pytest.Function):
+    """To pytest it is a test function with no arguments, so marks and autouse fixtures apply to it."""
+
     def __init__(self, *, declaration: Declaration, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs, callobj=lambda: None)
         self.declaration = declaration
         self._recorded = isinstance(declaration, Port) and declaration.recordings is not None
 
@@ -44,7 +48,7 @@ class DeclarationItem(pytest.Item):
         try:
             report = self._check()
         except BaseException as error:
-            self._record(Report(unchecked=[f"The check raises {summarize(error)}"]))
+            self._record(unchecked(f"The check raises {summarize(error)}"))
             raise
         self._record(report)
         if not report.ok:
@@ -52,7 +56,7 @@ class DeclarationItem(pytest.Item):
         self.add_report_section("call", "parity", str(report))
 
     def record_left_out(self, reason: str) -> None:
-        self._record(Report(unchecked=[reason]), result=LEFT_OUT, headline=LEFT_OUT)
+        self._record(unchecked(reason), result=LEFT_OUT, headline=LEFT_OUT)
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, self.name
@@ -64,14 +68,14 @@ class DeclarationItem(pytest.Item):
         reason = f"{self.declaration.requires} is not installed"
         if self.config.option.parity_complete:
             reason += ", and --parity-complete allows nothing to be left out."
-            self._record(Report(unchecked=[reason]))
+            self._record(unchecked(reason))
             pytest.fail(reason, pytrace=False)
         self.record_left_out(reason)
         pytest.skip(reason)
 
     def _check(self) -> Report:
         check_installation()
-        from parity.gate.checking import check
+        from parity.checks.gate import check
         from parity.plugin.compile_cache import compile_cache
         from parity.plugin.cores import own_share
 
@@ -80,10 +84,10 @@ class DeclarationItem(pytest.Item):
         with compile_cache(self.config), own_share():
             report = check(self.declaration, effort, name=self.name)
             if not report.ok:
-                report.command = self._command(report)
+                report = dataclasses.replace(report, command=self._command(report))
             wrong = report.faults and not is_unwritten([fault.message for fault in report.faults])
             if wrong and report.config is not None and isinstance(self.declaration, Port):
-                self._save_failure(self.declaration, report)
+                report = self._save_failure(self.declaration, report)
         return report
 
     def _record(self, report: Report, **instead: str) -> None:
@@ -106,9 +110,10 @@ class DeclarationItem(pytest.Item):
             return f"{shlex.join(words)} --parity-config={_quoted(repr(report.config))}"
         return shlex.join([*words, f"--parity-profile={options.parity_profile}"])
 
-    def _save_failure(self, port: Port, report: Report) -> None:
+    def _save_failure(self, port: Port, report: Report) -> Report:
         """Whatever goes wrong here, the verdict stands."""
-        from parity.recordings.making import save_failure
+        from parity.backends.recorded.model import RecordingError
+        from parity.checks.recording import save_failure
 
         options, name = self.config.option, full_name(self.path, self.name)
         folder = self.config.invocation_params.dir / options.parity_failures
@@ -117,10 +122,10 @@ class DeclarationItem(pytest.Item):
         try:
             save_failure(port, name, file, report, options.parity_seed)
         except Exception as error:
-            report.notes.append(f"The case was not saved: {error}")
-            return
+            why = own_failure(error) if is_ours(error) and not isinstance(error, RecordingError | OSError) else error
+            return dataclasses.replace(report, notes=[*report.notes, f"The case was not saved: {why}"])
         target = [] if is_built_in(self.path) else ["--port", f"{self._relative(self.path)}::{self.name}"]
-        report.replay = shlex.join(["parity", "replay", self._relative(file), *target])
+        return dataclasses.replace(report, replay=shlex.join(["parity", "replay", self._relative(file), *target]))
 
 
 def _quoted(literal: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from parity.report import Status
+from parity.core.report import Status
+from parity.core.words import printable
 from parity.reporting import files
-from parity.reporting.data import LEFT_OUT, RESULTS, Data, document
+from parity.reporting.data import EXPECTED_FAILURE, LEFT_OUT, Data, document
 from parity.reporting.table import table_lines
-from parity.reporting.text import printable
 
 ENTRY = pytest.StashKey[Data]()
 
@@ -26,19 +26,20 @@ class Summary:
         self._other_failures: list[str] = []  # plain tests, files that cannot be imported, and crashed workers
         self._closing: list[str] = []
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # so that it sees what `xfail` made of the outcome
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Any:
         report = yield
         if call.when == "setup" and report.skipped and hasattr(item, "record_left_out"):
-            item.record_left_out("a mark skips it")
+            item.record_left_out("a mark or a fixture skips it")
         if call.when != "teardown" and ENTRY in item.stash:
-            report.parity = item.stash[ENTRY]
+            is_expected = call.when == "call" and report.skipped and hasattr(report, "wasxfail")
+            report.parity = item.stash[ENTRY] | ({"result": EXPECTED_FAILURE} if is_expected else {})
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if entry := getattr(report, "parity", None):
             self._entries.append(entry)
-        elif report.failed:
+        if report.failed and not (entry and entry["status"]):
             self._other_failures.append(report.nodeid)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -49,13 +50,15 @@ class Summary:
         if hasattr(session.config, "workerinput"):
             return
         self._entries.sort(key=lambda entry: entry["name"])
-        statuses = {RESULTS[status]: status for status in Status}
-        self.status = Status.of_all(statuses[e["result"]] for e in self._entries if e["result"] != LEFT_OUT)
+        counted = [Status(e["status"]) for e in self._entries if e["result"] not in (LEFT_OUT, EXPECTED_FAILURE)]
+        self.status = Status.of_all(counted)
         self._closing = self._left_out()
         if session.exitstatus or (self._closing and session.config.option.parity_complete):
             self.status = self.status or Status.UNCHECKED
         self._write(session)
-        if self._entries and not self._other_failures and session.exitstatus <= pytest.ExitCode.INTERRUPTED:
+        only_expected = not counted and any(entry["result"] == EXPECTED_FAILURE for entry in self._entries)
+        is_ours_to_set = not self._other_failures and (session.config.option.parity_complete or not only_expected)
+        if self._entries and is_ours_to_set and session.exitstatus <= pytest.ExitCode.INTERRUPTED:
             session.exitstatus = self.status.value
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
@@ -67,6 +70,9 @@ class Summary:
 
     def _left_out(self) -> list[str]:
         reasons = Counter(entry["unchecked"][0] for entry in self._entries if entry["result"] == LEFT_OUT)
+        reasons += Counter(
+            "a mark expects it to fail" for entry in self._entries if entry["result"] == EXPECTED_FAILURE
+        )
         return [f"Left out: {number} of {len(self._entries)}, because {why}." for why, number in reasons.items()]
 
     def _write(self, session: pytest.Session) -> None:

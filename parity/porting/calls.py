@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from parity.nests import map_inputs
+from parity.cases.probes import draw_inputs, looks_discrete
+from parity.core.case import Inputs
 from parity.porting.code import enclosed, literal
-from parity.probes import draw_inputs, looks_discrete
-from parity.runs import Inputs
 
 
 def first_calls(model: nn.Module, spec: list[Any]) -> dict[str, list[str] | None]:
@@ -22,7 +21,7 @@ def first_calls(model: nn.Module, spec: list[Any]) -> dict[str, list[str] | None
         if path not in calls:
             calls[path] = _arguments(module, args, kwargs)
 
-    inputs = map_inputs(lambda _, x: torch.tensor(x), draw_inputs(Inputs(tuple(spec), {}), "normal", 0)[0])
+    inputs = draw_inputs(Inputs(tuple(spec), {}), "normal", 0)[0].map_arrays(lambda _, x: torch.tensor(x))
     with contextlib.ExitStack() as stack, torch.no_grad():
         for path, module in model.named_modules():
             stack.enter_context(module.register_forward_pre_hook(functools.partial(watch, path), with_kwargs=True))

@@ -4,8 +4,8 @@ import inspect
 from typing import Any
 
 from chronax_reference.neuralforecast import build, model_class
-from parity.errors import summarize
-from parity.isolation import isolated
+from parity.core.errors import summarize
+from parity.core.isolation import isolated
 from parity.porting.calls import first_calls
 from parity.porting.formulas import Formulas, Options
 from parity.porting.skeleton import Skeleton

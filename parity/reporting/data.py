@@ -6,12 +6,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from parity.report import Fault, Report, Status
+from parity.core.report import Fault, Report, Status
 from parity.reporting import text
 
 Data = dict[str, Any]
 RESULTS = {Status.PARITY: "parity", Status.MISMATCH: "MISMATCH", Status.UNCHECKED: "could not check"}
-LEFT_OUT = "left out"
+LEFT_OUT, RAISES, EXPECTED_FAILURE = "left out", "reference raises", "expected failure"
 _PACKAGES = ("chronax-parity", "torch", "jax", "flax", "neuralforecast")
 
 
@@ -32,7 +32,8 @@ def entry(name: str, oracle: str, report: Report) -> Data:
     fields = {field.name: getattr(report, field.name) for field in dataclasses.fields(report)}
     fields["faults"] = [_fault(fault, pictured=not number) for number, fault in enumerate(report.faults)]
     fields["config"] = None if report.config is None else repr(report.config)
-    verdict = {"result": RESULTS[report.status], "first_divergence": report.first_divergence}
+    result = RAISES if report.ok and report.raises else RESULTS[report.status]
+    verdict = {"status": int(report.status), "result": result, "first_divergence": report.first_divergence}
     words = {"headline": text.headline(report), "remarks": list(text.remarks(report)), "text": str(report)}
     return _plain({"name": name, "oracle": oracle} | verdict | fields | words)
 

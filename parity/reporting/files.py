@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 
-from parity.atomic import replacing
-from parity.report import Report
+from parity.core.files import replacing
+from parity.core.report import Report
+from parity.core.words import printable
 from parity.reporting.data import Data, document_of
 from parity.reporting.markdown import summary
 from parity.reporting.page import page
 from parity.reporting.table import table_lines
-from parity.reporting.text import printable
 
 
 def _text(document: Data) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.tolerance import Difference, element_gaps
+from parity.core.tolerance import Difference, element_gaps
 
 _MOST_CELLS = 48  # along each side
 

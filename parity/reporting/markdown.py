@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from parity.core.words import printable
 from parity.reporting.data import LEFT_OUT, Data
+from parity.reporting.grids import markdown_grid
 from parity.reporting.table import HEADINGS, LEGEND, cells, run_line
-from parity.reporting.text import printable
 
 _USERS_COLUMNS = {"port", "oracle", "deviations confirmed"}
 
@@ -17,11 +18,10 @@ def summary(document: Data) -> str:
 def _blocks(document: Data) -> Iterator[str]:
     yield f"## Parity gate: {document['result']}"
     yield from map(_span, document["remarks"])
-    rows = [HEADINGS, ["---"] * len(HEADINGS), *map(_row, document["reports"])]
-    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    yield "\n".join(markdown_grid(HEADINGS, map(_row, document["reports"])))
     yield f"{LEGEND} Run with {run_line(document)}."
     for entry in document["reports"]:
-        if entry["result"] not in ("parity", LEFT_OUT):
+        if entry["status"] and entry["result"] != LEFT_OUT:
             fence = _ticks(entry["text"], 3)
             yield f"### {_span(entry['name'])}"
             yield f"{fence}text\n{entry['text']}\n{fence}"
@@ -29,7 +29,7 @@ def _blocks(document: Data) -> Iterator[str]:
 
 def _row(entry: Data) -> list[str]:
     return [
-        _span(cell).replace("|", r"\|") if cell and heading in _USERS_COLUMNS else cell
+        _span(cell) if cell and heading in _USERS_COLUMNS else cell
         for heading, cell in zip(HEADINGS, cells(entry), strict=True)
     ]
 

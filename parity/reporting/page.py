@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
+from parity.core.words import count, place, printable
 from parity.reporting import charts, table
 from parity.reporting.data import Data
-from parity.reporting.text import count, place, printable
 
 
 def page(document: Data) -> str:

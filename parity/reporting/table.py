@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from parity.core.words import printable
 from parity.reporting.data import Data
-from parity.reporting.text import printable
+from parity.reporting.grids import plain_grid
 
 HEADINGS = ("port", "oracle", "result", "judged", "set aside", "float64", "float32", "deviations confirmed")
 LEGEND = "Errors are the worst in the outputs, as a share of their scale, over all probes."
@@ -31,10 +32,7 @@ def share(error: float | None) -> str:
 
 
 def table_lines(entries: Sequence[Data]) -> Iterator[str]:
-    table = [HEADINGS, *map(cells, entries)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+    yield from plain_grid(HEADINGS, map(cells, entries))
     yield LEGEND
 
 

@@ -2,41 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from parity.report import Fault, Report
+from parity.core.report import Fault, Report
+from parity.core.words import count, place, printable
 
 _MOST_NAMES = 12
 
 
-def describe(report: "Report") -> str:
+def describe(report: Report) -> str:
     return "\n".join("\n   | ".join(map(printable, line.split("\n"))) for line in _lines(report))
 
 
-def printable(text: str) -> str:
-    """`text` on one line, with whatever a terminal would act on spelt out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def place(path: str) -> str:
-    return path or "the top module"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def headline(report: "Report") -> str:
+def headline(report: Report) -> str:
     if report.faults:
         return f"MISMATCH: {count(len(report.faults), 'fault')}, starting in {place(report.faults[0].path)}"
     if not report.ok:
         return "COULD NOT CHECK"
+    if report.raises:
+        return f"THE REFERENCE RAISES as claimed, at {count(report.judged, 'config')}: {report.raises}"
     worst = " and ".join(f"{error:.1e} in {precision}" for precision, error in report.worst.items())
     return f"PARITY in {count(report.judged, 'case')}" + (f"; worst output error {worst}" if worst else "")
 
 
-def _lines(report: "Report") -> Iterator[str]:
+def _lines(report: Report) -> Iterator[str]:
     yield headline(report)
     if report.config is not None:
         yield f"Smallest config: {report.config!r}"
@@ -51,9 +39,11 @@ def _lines(report: "Report") -> Iterator[str]:
         yield f"Or anywhere, from the saved case: {report.replay}"
 
 
-def remarks(report: "Report") -> Iterator[str]:
+def remarks(report: Report) -> Iterator[str]:
     """What was not checked, and the notes."""
     yield from (f"Set aside, {count(number, 'case')}: {reason}." for reason, number in report.set_aside.items())
+    if report.excused:
+        yield f"Excuses used: {'; '.join(f'{name} in ' + count(n, 'case') for name, n in report.excused.items())}."
     by_reason = defaultdict(list)
     for path, reason in report.not_compared.items():
         by_reason[reason].append(path)
@@ -63,7 +53,7 @@ def remarks(report: "Report") -> Iterator[str]:
     yield from (f"Note: {note}" for note in report.notes)
 
 
-def _fault(number: int, fault: "Fault") -> Iterator[str]:
+def _fault(number: int, fault: Fault) -> Iterator[str]:
     yield f"{number}. {place(fault.path)}: {fault.message}"
     if fault.difference:
         yield f"   {fault.difference}"

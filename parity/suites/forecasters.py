@@ -73,7 +73,7 @@ def forecaster(name: str, *, dialect: str | None = None, **declaration: Any) -> 
 
 
 def fails_upstream(name: str, **declaration: Any) -> "parity.Raises":
-    """The claim that the model `name` raises for every config. `declaration` holds `reason`, `configs` and `error`."""
+    """The claim that the model `name` always raises. `declaration` holds `reason`, `configs`, `error` and `match`."""
     fields: dict[str, Any] = {"reference": reference(name), "inputs": windows}
     return parity.Raises(**ORACLE | fields | declaration)
 

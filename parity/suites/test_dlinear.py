@@ -9,5 +9,9 @@ model = forecaster(
 )
 
 even_window = fails_upstream(
-    "DLinear", reason="An even window has no centre.", configs=configs(moving_avg_window=[2, 4]), error=Exception
+    "DLinear",
+    reason="An even window has no centre.",
+    configs=configs(moving_avg_window=[2, 4]),
+    error=Exception,
+    match="should be uneven",
 )

@@ -47,6 +47,7 @@ short_decoder = fails_upstream(
     reason="The decoder's modes are chosen for half the input, so a shorter one lacks some. The port refuses it.",
     configs=configs(input_size=[20, 24], decoder_input_size_multiplier=[0.2], hidden_size=[8]),
     error=IndexError,
+    match="out of bounds for dimension 3",
 )
 
 even_window = fails_upstream(
@@ -54,4 +55,5 @@ even_window = fails_upstream(
     reason="An even moving average comes out one step short. The port refuses it.",
     configs=configs(input_size=[8], MovingAvg_window=[2, 4], hidden_size=[8]),
     error=RuntimeError,
+    match="must match the size of tensor b .* dimension 1",
 )

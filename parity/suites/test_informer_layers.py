@@ -114,12 +114,14 @@ ATTENTION_FAILS: dict[str, Any] = {
 length_one = parity.Raises(
     reason="ln 1 is 0, so no key is sampled. The port samples at least one.",
     configs=configs(HEADS, length=[1], cross_length=[1], mask_flag=[False, True]),
+    match="Expected reduction dim . to have non-zero size",
     **ATTENTION_FAILS,
 )
 
 one_sampled_key = parity.Raises(
     reason="The axis of the sampled keys is dropped when it has size 1.",
     configs=configs(HEADS, batch=[3], n_head=[2, 4], factor=[1], cross_length=[2], mask_flag=[False]),
+    match="indexing tensors could not be broadcast|selected index k out of range",
     **ATTENTION_FAILS,
 )
 
@@ -129,5 +131,6 @@ odd_width = parity.Raises(
     reference=lambda c: upstream("PositionalEmbedding")(c["hidden_size"]),
     inputs=sequence("hidden_size"),
     error=RuntimeError,
+    match="expanded size of the tensor",
     **ORACLE,
 )

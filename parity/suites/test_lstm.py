@@ -19,4 +19,5 @@ narrow_state = fails_upstream(
     reason="A recurrent LSTM projects its state down to its outputs, so the state must be wider.",
     configs=configs(recurrent=[True], steps=[4], loss=["quantile"], encoder_hidden_size=[2, 3]),
     error=ValueError,
+    match="proj_size has to be smaller",
 )

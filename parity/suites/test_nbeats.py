@@ -43,4 +43,5 @@ dropout = fails_upstream(
     reason="Dropout is not implemented. The port applies it as NHITS does.",
     configs=configs(**SMALL, dropout_prob_theta=[0.3]),
     error=NotImplementedError,
+    match="dropout",
 )

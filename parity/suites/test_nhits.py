@@ -39,4 +39,5 @@ cubic_with_several_outputs = fails_upstream(
     reason="Cubic interpolation is written for one output. The port takes any number.",
     configs=configs(**STACKS, interpolation_mode=["cubic"], loss=["quantile", "distribution"]),
     error=Exception,
+    match="not available with multiple outputs",
 )

@@ -74,4 +74,5 @@ uneven_heads = fails_upstream(
     reason="The heads must share the width evenly. The port refuses it too.",
     configs=configs(hidden_size=[5], n_heads=[2]),
     error=AssertionError,
+    match="must be divisible by n_heads",
 )

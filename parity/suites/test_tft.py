@@ -45,4 +45,5 @@ glu_activation = fails_upstream(
     reason="GLU halves the width that the next layer expects.",
     configs=configs(hidden_size=[4], grn_activation=["GLU"]),
     error=RuntimeError,
+    match="shapes cannot be multiplied",
 )

@@ -25,4 +25,5 @@ frequency_zero = fails_upstream(
     reason="A top_k above (input_size + h) // 2 selects frequency 0, which has no period. The port refuses it.",
     configs=configs(h=[2], input_size=[4, 5], top_k=[4], hidden_size=[4], conv_hidden_size=[3], num_kernels=[1]),
     error=RuntimeError,
+    match="0, 0, 4.* is invalid for input",
 )

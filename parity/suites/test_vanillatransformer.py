@@ -60,4 +60,5 @@ odd_width = fails_upstream(
     reason="The position table is built for an even width. The port takes any.",
     configs=configs(input_size=[4], hidden_size=[5, 7]),
     error=RuntimeError,
+    match="expanded size of the tensor",
 )

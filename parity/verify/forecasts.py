@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from parity import ties
-from parity.jax_side.program import Program
-from parity.jax_side.randomness import sampler_of
-from parity.report import Fault, LayerResult, Report
-from parity.reporting.text import count
-from parity.runs import Precision, Run
-from parity.tolerance import allowance
+from parity.backends.jax.program import Program
+from parity.backends.jax.randomness import sampler_of
+from parity.core.numerics import Precision
+from parity.core.report import Fault, LayerResult, Report
+from parity.core.runs import Run
+from parity.core.tolerance import allowance
+from parity.core.words import count
 
 TIE = "the reference's top-k is within float32 rounding of a tie at that cutoff"
 _MOST_SET_ASIDE = 0.25

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from parity.report import Forecast, Report, Status
-from parity.reporting.text import count, printable
-from parity.runs import Precision
+from parity.core.numerics import Precision
+from parity.core.report import Forecast, Report, Status
+from parity.core.words import count, printable
 
 _PICTURES, _STEPS = 4, 480
 

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from parity.constants import matches
-from parity.runs import Precision, Run, Script
+from chronax.transplant import matches
+from parity.backends.torch.functions import Functions
+from parity.backends.torch.operations import Operations
+from parity.core.numerics import Precision
+from parity.core.runs import Run, Script
 from parity.suites.positions import POSITION_TABLE
-from parity.torch_side.operations import Operations
-from parity.torch_side.widening import Widening
 
 # Lightning would otherwise write logs into the working folder, and hide operators from a dispatch mode.
 _TRAINER = {
@@ -63,7 +64,7 @@ class Upstream:
     def _scripted(self, forward: Any, number: int, script: Script) -> Any:
         def scripted(windows: Any) -> torch.Tensor:
             operations = Operations(script, 0, None, str)
-            with operations, Widening(set(), str) if self._wide else contextlib.nullcontext():
+            with operations, Functions(str, widens=self._wide):
                 output = forward(windows)
             self._runs[number].choices += operations.choices
             return output

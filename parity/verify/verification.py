@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 
 import chronax
-from parity.baseline import Baseline
-from parity.examination import Examination, Reference
-from parity.isolation import isolated
-from parity.progress import track
-from parity.report import Report
-from parity.runs import Inputs, Precision
-from parity.settings import Settings
+from parity.backends.torch.expected import Baseline
+from parity.core.case import Inputs
+from parity.core.isolation import isolated
+from parity.core.numerics import Precision
+from parity.core.progress import track
+from parity.core.report import Report
+from parity.core.settings import Settings
 from parity.suites.positions import POSITION_TABLE
-from parity.tally import Tally
+from parity.verdict.session import Examination, Reference
+from parity.verdict.tally import Tally
 from parity.verify import forecasts
 from parity.verify.origins import Origin, checked_frames, origins, spread
 from parity.verify.results import ModelResult, Verification

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import parity
 from chronax.layers.norms import BatchNorm, LayerNorm
-from parity import causes
+from parity.diagnosis import causes
 from tests.twins import Flax, Torch, normal
 
 X = normal(2, 6, 4)

@@ -13,7 +13,7 @@ from torch import nn
 
 import parity
 from chronax import layers
-from parity.report import Status
+from parity.core.report import Status
 from tests.twins import Flax, Torch, inside, linear, normal, paths, rngs
 
 X = normal(3, 4)
@@ -134,7 +134,7 @@ def test_a_draw_that_cannot_be_replayed_is_never_a_pass():
     port = Flax(lambda m, x: x + m.streams.poisson(1.0, x.shape), streams=rngs())
     report = quick(Torch(lambda m, x: x + torch.poisson(torch.ones_like(x))), port)
     assert report.status is Status.UNCHECKED
-    assert "poisson draw" in str(report)
+    assert "draws from torch's poisson" in str(report)
 
 
 def test_a_port_that_raises():

@@ -8,8 +8,10 @@ from torch import nn
 
 import parity
 from chronax.layers.activation_layers import RReLU
-from parity.runs import Precision, Script
-from parity.torch_side.operations import Jitter, Operations
+from parity.backends.torch.jitter import Jitter
+from parity.backends.torch.operations import Operations
+from parity.core.numerics import Precision
+from parity.core.runs import Script
 from tests.twins import Flax, Torch, normal, rngs
 
 

@@ -10,13 +10,15 @@ import pytest
 from flax import nnx
 
 import parity
-from parity.gate.profiles import Effort
-from parity.gate.subjects import Subject
-from parity.report import Status
-from parity.runs import Inputs, Precision
+from parity.cases.depths import EXACT_VALUES
+from parity.cases.profiles import Effort
+from parity.checks.configured import PortAtConfig
+from parity.core.case import Inputs
+from parity.core.report import Status
+from parity.diagnosis.methods import IN_FULL
 from parity.suites import test_informer_layers as against_upstream
 from parity.suites import test_informer_reference as against_reference
-from parity.tally import Tally
+from parity.verdict.session import Session, Trial
 
 SIZES = {"batch": 2, "length": 6, "hidden_size": 6, "n_head": 2, "factor": 1}
 LAYER = SIZES | {"conv_hidden_size": 5, "dropout": 0.25, "activation": "gelu"}
@@ -71,14 +73,14 @@ def test_any_one_layer_of_the_model_scaled_by_1e_minus_8():
         call_reference=lambda model, number, *args: model(*args),
         call_port=call_port,
     )
-    subject = Subject(declaration, MODEL, seed=0)
-    case = subject.case("normal", "eval", gradients=False)
+    built = PortAtConfig.build(Session(IN_FULL), declaration, MODEL, seed=0)
+    case = built.case("normal", "eval", gradients=False)
 
     def verdict(number):
-        tally = Tally()
-        inputs = Inputs((np.array(number), *case.inputs.args[1:]), {})
-        subject.examine(tally, iter([replace(case, inputs=inputs)]), [Precision.FLOAT64])
-        return tally.report.status, tally.report.first_divergence
+        session = Session(IN_FULL)
+        inputs = Inputs((np.array(number), *case.calls[0].args[1:]), {})
+        session.run(built.judge.fork(), [Trial(replace(case, calls=(inputs,)), EXACT_VALUES)])
+        return session.report().status, session.report().first_divergence
 
     assert len(paths) > 50
     assert verdict(-1) == (Status.PARITY, None)

@@ -11,10 +11,11 @@ from torch import nn
 import parity
 from chronax.layers import Constant, Linear
 from chronax.layers.initializers import Normal, Uniform
-from parity.gate.subjects import Subject
-from parity.initialisation import checking
-from parity.initialisation.ranks import chance
-from parity.report import Report
+from parity.checks.configured import PortAtConfig
+from parity.checks.initialisation import checking
+from parity.checks.initialisation.ranks import chance
+from parity.diagnosis.methods import IN_FULL
+from parity.verdict.session import Session
 
 SHAPE = (32, 16)
 
@@ -37,10 +38,10 @@ def starts(reference, port, seed=0, **options):
     declaration = parity.Port(
         reference=lambda c: reference(), port=lambda c, rngs: port(rngs), inputs=lambda c: [], **options
     )
-    check, report = checking.Initialisation(declaration, seed), Report()
-    check.add(Subject(declaration, {}, 0))
-    check.check(report)
-    return report
+    check, session = checking.InitialValues(declaration, seed), Session(IN_FULL)
+    check.add(PortAtConfig.build(session, declaration, {}, 0))
+    check.check(session)
+    return session.report()
 
 
 def messages(report):
@@ -204,10 +205,11 @@ def test_a_tensor_that_only_a_small_config_has_is_checked():
         port=lambda c, rngs: HeldPort(**{name: jnp.full(size, float(name == "a")) for name, size in c.items()}),
         inputs=lambda c: [],
     )
-    check, report = checking.Initialisation(declaration, 0), Report()
+    check, session = checking.InitialValues(declaration, 0), Session(IN_FULL)
     for config in ({"a": 9}, {"a": 1, "b": 1}):
-        check.add(Subject(declaration, config, 0))
-    check.check(report)
+        check.add(PortAtConfig.build(session, declaration, config, 0))
+    check.check(session)
+    report = session.report()
     assert messages(report).startswith("b starts with 0 at [0]")
     assert report.config == {"a": 1, "b": 1}
 

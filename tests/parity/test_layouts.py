@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parity.layouts import layouts
+from parity.core.layouts import layouts
 
 
 @settings(derandomize=True, database=None, deadline=None)

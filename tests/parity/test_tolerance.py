@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from parity.runs import Kind, Precision, Slot
-from parity.tolerance import Tolerance, distance
+from parity.core.numerics import Precision
+from parity.core.runs import Kind, Slot
+from parity.core.tolerance import Tolerance, distance
 
 OUTPUT, LARGE, ZERO = Slot(Kind.OUTPUT, ""), Slot(Kind.GRADIENT, "large"), Slot(Kind.GRADIENT, "zero")
 

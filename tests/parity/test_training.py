@@ -11,10 +11,13 @@ from torch import nn, optim
 
 import parity
 from chronax.layers import BatchNorm, Dropout, Linear
-from parity.examination import Examination, Reference
-from parity.runs import Inputs
-from parity.tally import Tally
-from parity.training.steps import train
+from parity.backends.torch.reference import LiveReference
+from parity.checks.judging import judge_for
+from parity.checks.training.steps import train
+from parity.core.case import Inputs
+from parity.diagnosis.methods import IN_FULL
+from parity.verdict.session import Session
+from parity.verdict.sides import Strictness
 
 X = np.random.default_rng(0).standard_normal((6, 4)).astype(np.float32)
 
@@ -32,16 +35,16 @@ def network(rngs):
 
 @functools.cache
 def linked():
-    reference = Reference(torch_network(), parity.Settings())
-    return reference, reference.link(network)
+    reference, settings = LiveReference(torch_network(), parity.Settings()), parity.Settings()
+    return judge_for(Session(IN_FULL), reference, network, settings, Strictness(declared=True, allows_float32=False))
 
 
 def steps(factory, transformation, probe="normal"):
     """The steps alone, on one compilation of the network."""
-    (reference, link), tally = linked(), Tally()
+    judge, session = linked().fork(), Session(IN_FULL)
     spec, settings = Inputs((parity.floats(6, 4),), {}), parity.Settings(optimizers=(factory, transformation))
-    train(Examination(link, tally, strict=True), reference, settings, lambda *at: reference.case(spec, probe, *at))
-    return tally.close()
+    train(session, judge, settings, lambda *at: judge.sides.cases.draw(spec, probe, *at))
+    return session.report()
 
 
 def decay_matrices(parameters):

@@ -6,21 +6,24 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from parity.edits.catalogue import Catalogue
-from parity.edits.edit import Flaw, applied
-from parity.examination import Reference
-from parity.inputs import floats
-from parity.runs import Inputs, Kind, Precision
-from parity.settings import Settings
+from parity.backends.torch.reference import LiveReference
+from parity.cases.drawing import CaseSource
+from parity.cases.inputs import floats
+from parity.core.case import Inputs
+from parity.core.numerics import Precision
+from parity.core.runs import Kind
+from parity.core.settings import Settings
+from parity.diagnosis.edits.catalogue import Catalogue
+from parity.diagnosis.edits.edit import Flaw, applied
 from tests.twins import Torch
 
 KERNEL = torch.arange(48.0).reshape(4, 4, 3).sin().double()
 
 
 def prepared(module, mode="eval"):
-    reference = Reference(module, Settings())
-    case = reference.case(Inputs((floats(2, 4, 6),), {}), "normal", mode, 0)
-    return reference.side, case, Catalogue(reference.side, case).edits()
+    reference = LiveReference(module, Settings())
+    case = CaseSource(reference.description, Settings()).draw(Inputs((floats(2, 4, 6),), {}), "normal", mode, 0)
+    return reference.runner, case, Catalogue(reference.runner, case).edits()
 
 
 def same(first, second):
@@ -90,10 +93,9 @@ def test_an_edit_keeps_to_its_own_place_in_the_code():
 def test_every_edit_changes_a_run_and_leaves_no_trace():
     parts = {"a": nn.Linear(6, 6), "b": nn.Linear(6, 6), "norm": nn.BatchNorm1d(4), "drop": nn.Dropout(0.25)}
     side, case, edits = prepared(Torch(lambda m, x: x + m.drop(m.b(m.norm(m.a(x)))), **parts), "train")
-    side.paths = parts
-    plain = side.run(case, Precision.FLOAT64).tensors
+    plain = side.run(case, Precision.FLOAT64, layers=parts).tensors
     for edit in edits:
         with applied(side, [edit]):
-            assert not same(side.run(case, Precision.FLOAT64).tensors, plain), edit
-    assert same(side.run(case, Precision.FLOAT64).tensors, plain)
+            assert not same(side.run(case, Precision.FLOAT64, layers=parts).tensors, plain), edit
+    assert same(side.run(case, Precision.FLOAT64, layers=parts).tensors, plain)
     assert {Flaw.SWAP, Flaw.LEFT_OUT, Flaw.ADDED, Flaw.KERNEL, Flaw.MOMENTUM} <= {edit.flaw for edit in edits}

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import strategies as st
 
 import parity
-from parity.gate.profiles import PROFILES
-from parity.gate.sampling import cover, draw_pool
+from parity.cases.configs import cover, draw_pool
+from parity.cases.profiles import PROFILES
 from tests.twins import Flax, Torch
 
 

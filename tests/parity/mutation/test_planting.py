@@ -9,13 +9,15 @@ from typer.testing import CliRunner
 import parity
 from chronax.layers.linear import Linear
 from chronax.layers.norms import BatchNorm, LayerNorm
-from parity import location, tolerance
+from parity.checks.mutation.hosts import NotRight
+from parity.checks.mutation.planting import mutate
+from parity.checks.mutation.scores import Fate, status
 from parity.cli import app
-from parity.edits.edit import Flaw, Side
-from parity.mutation.benches import NotRight
-from parity.mutation.planting import mutate
-from parity.mutation.scores import Fate, status, summary
-from parity.report import Status
+from parity.core import tolerance
+from parity.core.report import Status
+from parity.diagnosis import location
+from parity.diagnosis.edits.edit import Flaw, Side
+from parity.reporting.mutants import summary
 
 
 class Theirs(nn.Module):
@@ -118,7 +120,7 @@ sides = dict(
     reference=lambda c: nn.Dropout(0.25), port=lambda c, rngs: nnx.Dropout(0.25, rngs=rngs), inputs=lambda c: [(5, 4)]
 )
 strong, weak = parity.Port(**sides), parity.Port(**sides, modes=["eval"])
-crash = parity.Raises(reason="", reference=sides["reference"], inputs=sides["inputs"])
+crash = parity.Raises(reason="", error=KeyError, match="x", reference=sides["reference"], inputs=sides["inputs"])
 """
 
 

@@ -11,8 +11,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 import parity.cli.targets
-from parity.gate.sampling import draw_pool
-from parity.installation import check_installation
+from parity.cases.configs import draw_pool
+from parity.core.installation import check_installation
 
 ROOT = Path(__file__).parents[3]
 ABSENT = "requires='not_installed.models'"
@@ -196,7 +196,7 @@ def test_a_command_that_needs_neuralforecast_says_what_to_install(project, monke
 
 
 def test_the_other_chronax_is_named(project, monkeypatch):
-    project.write("from parity.declarations import Replay\na = Replay('a', port=print)")
+    project.write("from parity.checks.declarations import Replay\na = Replay('a', port=print)")
     (info := project.folder / "chronax-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: chronax\nVersion: 1.0\n")
     monkeypatch.syspath_prepend(project.folder)

@@ -5,11 +5,13 @@ import pytest
 from typer.testing import CliRunner
 
 import parity
+from parity.cases.configs import draw_pool
+from parity.checks.configured import PortAtConfig
 from parity.cli import app
 from parity.cli.targets import declarations_of
-from parity.gate.sampling import draw_pool
-from parity.gate.subjects import Subject
+from parity.diagnosis.methods import IN_FULL
 from parity.suites.catalogue import MODELS, NOT_NETWORKS
+from parity.verdict.session import Session
 
 neuralforecast = pytest.importorskip("neuralforecast")
 NEED_EXTRA_PACKAGES = ("TimeLLM", "xLSTM")
@@ -34,8 +36,9 @@ def start(tmp_path, monkeypatch):
 
 
 def transplant_faults(declaration, **changes):
-    link = Subject(declaration, draw_pool(declaration.configs, 0)[0] | changes, 0).link
-    return [fault.message for fault in link.faults]
+    session = Session(IN_FULL)
+    PortAtConfig.build(session, declaration, draw_pool(declaration.configs, 0)[0] | changes, 0)
+    return [fault.message for fault in session.faults]
 
 
 def test_the_catalogue_is_neuralforecasts():

@@ -9,9 +9,9 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from parity.recordings.container import Tensors
-from parity.recordings.replaying import replay
-from parity.report import Status
+from parity.backends.recorded.container import Tensors
+from parity.checks.replay import replay
+from parity.core.report import Status
 from parity.suites import test_informer_recordings as suite
 from tests.parity.recordings import frozen
 

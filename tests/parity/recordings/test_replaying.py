@@ -134,7 +134,7 @@ def test_a_rounded_constant_is_allowed_for_as_it_is_live(project):
 def test_no_case_is_saved_that_would_replay_green(project):
     project.write("""
         patch = lambda module, c: setattr(module, "_forward", lambda m, x: 3 * x)
-        mine = doubling(3, deviations=[parity.Deviation("triple", reason="", patch=patch, shows=lambda c: False)])
+        mine = doubling(3, deviations=[parity.Deviation("triple", reason="", error=KeyError, match="x", patch=patch, shows=lambda c: False)])
     """)
     outcome = project.run("pytest")
     assert "shows outside its condition" in outcome.after("1. ")

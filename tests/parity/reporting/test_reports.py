@@ -9,11 +9,11 @@ from markdown_it import MarkdownIt
 from torch import nn
 
 import parity
-from parity.report import DeviationResult, Fault, Forecast, LayerResult, Rearrangement, Report
+from parity.core.report import DeviationResult, Fault, Forecast, LayerResult, Rearrangement, Report
+from parity.core.runs import Kind, Slot
+from parity.core.tolerance import Difference, distance
 from parity.reporting import charts
 from parity.reporting.heat import heat_map
-from parity.runs import Kind, Slot
-from parity.tolerance import Difference, distance
 from tests.twins import Torch
 
 ODD = '</pre></title></svg><img src="x"> {{ 1 }} [l](http://x) **b** | `` \\| \x1b[2J\ud800\n```\n::error::# h'

@@ -1,0 +1,41 @@
+"""What the JAX backend needs to know about one way of writing a port."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from parity.backends.jax.calling import Caller
+from parity.core.backend import Build
+from parity.core.numerics import Precision
+
+Path = tuple[Any, ...]
+
+
+class Adapter(Protocol):
+    """A private copy of a port, taken apart into a flat list of values and all the rest."""
+
+    caller: Caller
+    values: Mapping[Path, Any]  # its variables
+    trained: Collection[Path]  # those that training changes
+    has_modes: bool  # whether the port itself, apart from its arguments, changes with the mode
+
+    def assemble(self, values: Sequence[Any], train: bool, precision: Precision) -> Any:
+        """The port with these values, which may be traced, and with taps on its layers."""
+
+    def read(self, port: Any) -> Mapping[Path, Any]:
+        """The values that an assembled port holds now."""
+
+    def tree(self, values: Mapping[Path, Any]) -> Any:
+        """Some of the values, in the form in which the port's users give them to optax."""
+
+    def flat(self, tree: Any) -> Mapping[Path, Any]:
+        """The reverse of `tree`."""
+
+    def parts(self) -> dict[str, Any]: ...
+
+    def edited(self, path: str, change: Callable[[Any], None]) -> Self: ...
+
+    def builds(
+        self, construct: Callable[[Any], Any], paths: Collection[Path], generator: np.random.Generator
+    ) -> list[Iterator[Build]]: ...

@@ -1,0 +1,60 @@
+"""Where a port that was given float64 works in less, and how to make it stay in float64."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core, source_info_util
+
+from parity.backends.jax.randomness import sampler_of
+
+_WIDER = {np.dtype(np.float32): np.dtype(np.float64), np.dtype(np.complex64): np.dtype(np.complex128)}
+# A float32 zero or mask that these make loses nothing.
+_EXACT = frozenset({"broadcast_in_dim", "iota", "reshape", "name"})
+
+
+def rounds(equation: Any) -> bool:
+    """Whether `equation` rounds a value to float32 or less, or reads one that was."""
+    if sampler_of(equation) or equation.primitive.name in _EXACT:
+        return False
+    if bodies := list(core.jaxprs_in_params(equation.params)):
+        return any(rounds(inner) for body in bodies for inner in body.eqns)
+    variables = [*equation.invars, *equation.outvars]
+    if equation.primitive.name == "convert_element_type" and not _is_inexact(variables[0].aval):
+        return False
+    return any(map(is_narrow, variables))
+
+
+def is_narrow(variable: Any) -> bool:
+    return _is_inexact(variable.aval) and jnp.finfo(variable.aval.dtype).bits < 64
+
+
+def source_of(equation: Any) -> str:
+    """The line of the port's code that `equation` comes from."""
+    return source_info_util.summarize(equation.source_info).rpartition("/")[2]
+
+
+def is_opaque(equation: Any) -> bool:
+    """Whether `equation` only takes the types that it was traced with."""
+    return equation.primitive.name == "bitcast_convert_type" or any(
+        True for _ in core.jaxprs_in_params(equation.params)
+    )
+
+
+def is_narrow_custom_jvp(equation: Any) -> bool:
+    return equation.primitive.name == "custom_jvp_call" and rounds(equation)
+
+
+def widen(value: Any) -> Any:
+    """A float32 array or dtype as float64. Anything else is returned as it is."""
+    if isinstance(value, np.dtype):
+        return _WIDER.get(value, value)
+    return value.astype(_WIDER[value.dtype]) if _is_inexact(value) and value.dtype in _WIDER else value
+
+
+def as_traced(operand: Any, aval: Any) -> Any:
+    return operand.astype(aval.dtype) if _is_inexact(operand) and operand.dtype != aval.dtype else operand
+
+
+def _is_inexact(value: Any) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "shape") and jnp.issubdtype(value.dtype, jnp.inexact)

@@ -1,0 +1,128 @@
+"""Format 2: a JSON manifest that names every tensor. docs/recordings.md specifies it."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from parity.backends.recorded.container import Tensors
+from parity.backends.recorded.model import Foresight, RecordedExpected, RecordedReference, Recording
+from parity.backends.recorded.values import Lookup, decode, encode
+from parity.core.case import Arrays, Case, Inputs
+from parity.core.numerics import Precision
+from parity.core.reference import Description, Expected, Rounding
+from parity.core.runs import Choice, Draw, Kind, Run, Slot
+
+
+def dump(recording: Recording, **provenance: str) -> tuple[dict[str, str], Tensors]:
+    tensors = Tensors()
+    parts = [_dump_part(part, str(number), tensors) for number, part in enumerate(recording.parts)]
+    manifest = {"deviations": recording.deviations, "finding": recording.finding, "parts": parts}
+    text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
+    metadata = {"format": "2", "port": recording.port, **provenance, "manifest": text}
+    return metadata | {"sha256": tensors.checksum(metadata)}, tensors
+
+
+def parse(metadata: Mapping[str, str], tensors: Tensors, lookup: Lookup) -> Recording:
+    manifest = json.loads(metadata["manifest"])
+    parts = [_parse_part(part, tensors, lookup) for part in manifest["parts"]]
+    return Recording(metadata["port"], parts, list(manifest["deviations"]), manifest["finding"])
+
+
+def _dump_state(weights: Arrays, prefix: str, tensors: Tensors) -> dict[str, str]:
+    return {key: tensors.put(f"{prefix}/state/{key}", value) for key, value in weights.items()}
+
+
+def _parse_state(data: Any, tensors: Tensors) -> Arrays:
+    return {key: tensors.get(name) for key, name in data.items()}
+
+
+def _dump_part(part: RecordedReference, prefix: str, tensors: Tensors) -> dict[str, Any]:
+    reference = part.description
+    return {
+        "config": encode(part.config, f"{prefix}/config", tensors),
+        "state": _dump_state(reference.weights, prefix, tensors),
+        "layers": reference.layers,
+        "trainable": sorted(reference.trainable),
+        "types": reference.types,
+        "aliases": reference.aliases,
+        "constants": sorted(reference.exact),
+        "frozen": sorted(reference.frozen),
+        "cases": [_dump_case(expected, f"{prefix}/{n}", tensors) for n, expected in enumerate(part.answers)],
+    }
+
+
+def _parse_part(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedReference:
+    reference = Description(
+        _parse_state(data["state"], tensors),
+        dict(data["layers"]),
+        set(data["trainable"]),
+        {path: tuple(names) for path, names in data["types"].items()},
+        dict(data["aliases"]),
+        list(data["constants"]),
+        set(data.get("frozen", ())),
+    )
+    answers = [_parse_case(case, tensors, lookup) for case in data["cases"]]
+    return RecordedReference(decode(data["config"], tensors, lookup), reference, answers)
+
+
+def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, Any]:
+    assert isinstance(expected, RecordedExpected)
+    case, exact, foresight = expected.case, expected.exact, expected.foresight
+
+    def put(name: str, array: Any) -> str | None:
+        return None if array is None else tensors.put(f"{prefix}/{name}", np.asarray(array))
+
+    def dump_run(run: Run, precision: Precision) -> dict[str, Any]:
+        spreads, singular = foresight.rounding[precision]
+        return {
+            "tensors": [put(f"{precision}/{n}", run.tensors.get(slot)) for n, slot in enumerate(exact.tensors)],
+            "choices": [
+                [put(f"{precision}/indices/{n}", c.indices), put(f"{precision}/scores/{n}", c.scores), c.ordered]
+                for n, c in enumerate(run.choices)
+            ],
+            "spreads": put(f"{precision}/spreads", [spreads.get(slot, 0.0) for slot in exact.tensors]),
+            "singular": [number for number, slot in enumerate(exact.tensors) if slot in singular],
+        }
+
+    draws = zip(exact.draws, foresight.draws_matter, strict=True)
+    return {
+        "case": {name: getattr(case, name) for name in ("probe", "train", "gradients", "seed", "remark")},
+        "state": _dump_state(case.weights, prefix, tensors),
+        "args": encode(list(case.calls[0].args), f"{prefix}/args", tensors),
+        "kwargs": encode(case.calls[0].kwargs, f"{prefix}/kwargs", tensors),
+        "discrete": sorted(case.discrete),
+        "draws": [
+            [d.family, d.shape, d.path, d.rate, d.span, put(f"draw/{n}", d.variate), matters]
+            for n, (d, matters) in enumerate(draws)
+        ],
+        "cotangents": [put(f"cotangent/{n}", cotangent) for n, cotangent in enumerate(exact.cotangents)],
+        "calls": exact.calls,
+        "slots": list(exact.tensors),
+        "float64": dump_run(exact, Precision.FLOAT64),
+        "float32": dump_run(expected.rough, Precision.FLOAT32),
+        "rounded_constants": foresight.rounded_constants,
+    }
+
+
+def _parse_case(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedExpected:
+    slots = [Slot(Kind(kind), name, call, leaf) for kind, name, call, leaf in data["slots"]]
+    draws = [
+        Draw(family, tuple(shape), path, rate, span, variate and tensors.get(variate))
+        for family, shape, path, rate, span, variate, _ in data["draws"]
+    ]
+    cotangents = list(map(tensors.get, data["cotangents"]))
+    runs, rounding = [], {}
+    for precision in Precision:
+        own = data[str(precision)]
+        values = {slot: tensors.get(name) for slot, name in zip(slots, own["tensors"], strict=True) if name}
+        choices = [Choice(tensors.get(i), tensors.get(scores), ordered) for i, scores, ordered in own["choices"]]
+        runs.append(Run(values, Counter(data["calls"]), draws, choices, [c.indices for c in choices], cotangents))
+        spreads = dict(zip(slots, tensors.get(own["spreads"]).tolist(), strict=True))
+        rounding[precision] = Rounding(spreads, {slots[number] for number in own["singular"]})
+    inputs = Inputs(tuple(decode(data["args"], tensors, lookup)), decode(data["kwargs"], tensors, lookup))
+    case = Case(_parse_state(data["state"], tensors), (inputs,), discrete=frozenset(data["discrete"]), **data["case"])
+    foresight = Foresight(rounding, [draw[-1] for draw in data["draws"]], list(data["rounded_constants"]))
+    return RecordedExpected(case, runs[0], runs[1], foresight)

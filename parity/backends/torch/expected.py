@@ -1,0 +1,156 @@
+"""A live reference's answer to one case. It answers the judge's further questions by running again."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from parity.backends import generators
+from parity.backends.torch.jitter import Jitter
+from parity.backends.torch.runner import TorchRunner
+from parity.cases.variates import other_variates
+from parity.core.case import Case
+from parity.core.errors import Refused, refusing
+from parity.core.numerics import Precision, is_rounded
+from parity.core.reference import Expected, Rounding
+from parity.core.runs import Kind, Run, Script, Slot
+from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance
+from parity.matching import ties
+
+# Opposite pairs: a kink that one run moves away from, the other moves across.
+_JITTERS = [sign * seed for seed in range(1, 7) for sign in (1, -1)]
+_LUCKS = (generators.LOWEST, generators.HIGHEST, 3, 4, 5)
+
+
+class LiveExpected(Expected):
+    """Runs the case in both precisions, keeping the outputs of `layers`. Raises `Refused` if the reference raises."""
+
+    def __init__(self, runner: TorchRunner, case: Case, layers: Collection[str], script: Script) -> None:
+        self._runner, self._layers, self._numbers = runner, layers, script.numbers
+        exact = self._run(case, Precision.FLOAT64, script)
+        if exact.no_gradients:
+            case = dataclasses.replace(case, gradients=False)
+        super().__init__(case, exact, self._run(case, Precision.FLOAT32, exact.script()))
+        self.depends_on = functools.cache(self._depends_on)  # type: ignore[method-assign]
+
+    def taking(self, offers: Sequence[np.ndarray], precision: Precision) -> Expected:
+        script = ties.offering(self.exact, self.rough, offers, precision)
+        if not ties.disputed(self.exact.choices, offers, script.margins):
+            return self
+        return self._again(dataclasses.replace(script, numbers=self._numbers)) or self
+
+    def with_numbers(self, numbers: Mapping[float, float]) -> Expected | None:
+        return self._again(dataclasses.replace(self.exact.script(), numbers=numbers))
+
+    def disturbed(self, slot: Slot, change: np.ndarray) -> Run | None:
+        script = dataclasses.replace(self.exact.script(), disturbances={slot: change})
+        return self._try(dataclasses.replace(self.case, gradients=False), Precision.FLOAT64, script)
+
+    def rounded_constants(self, held: Collection[str]) -> list[str]:
+        state = self._runner.state
+        return [
+            key
+            for key, value in (state.weights | state.unstored).items()
+            if state.aliases.get(key, key) not in held and is_rounded(value) and self._feels_rounding_of(key, value)
+        ]
+
+    def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
+        """Only a computed value can tie. So a value that jumps is jittered again, sparing what both sides are given."""
+        script = ties.offering(self.exact, self.rough, offers, precision)
+        spreads, singular = self._jitter(errors, script, precision, self.exact)
+        jumps = {
+            slot: error
+            for slot, error in errors.items()
+            if not slot.kind.is_gradient and (slot in singular or not self.is_smooth(slot, spreads[slot], precision))
+        }
+        again = self._jitter(jumps, dataclasses.replace(script, spares_given=True), precision, self.exact)
+        return Rounding({**spreads, **again.spreads}, singular - jumps.keys() | again.singular)
+
+    def drift(self) -> str | None:
+        tolerance, rough = self.tolerance, Precision.FLOAT32
+        errors = {
+            slot: error / MULTIPLE[rough]
+            for slot, error in tolerance.own_errors.items()
+            if slot.kind in (Kind.OUTPUT, Kind.STATE) and error > tolerance.ceiling(slot, rough)
+        }
+        spreads = self._jitter(errors, self.exact.script(), rough, self.rough).spreads
+        for slot in (slot for slot, error in errors.items() if error > SMOOTH_REACH * spreads[slot]):
+            return (
+                f"The reference's float32 and float64 runs are two different functions: its {slot} differs by "
+                f"{tolerance.own_errors[slot]:.2g}, and rounding explains {spreads[slot]:.2g}. Something in it depends "
+                "on the dtype, or works in half precision."
+            )
+        return self.unsteadiness() if errors else None
+
+    def unsteadiness(self) -> str | None:
+        forward = dataclasses.replace(self.case, gradients=False)
+        for precision, first in ((Precision.FLOAT64, self.exact), (Precision.FLOAT32, self.rough)):
+            second = self._try(forward, precision, self.exact.script())
+            if second is None or self._differ(first, second, precision):
+                return (
+                    "The reference gives another result when the same case is run again. It draws numbers that the "
+                    "harness cannot see, or keeps state outside its modules."
+                )
+        return None
+
+    def _depends_on(self, number: int) -> bool:
+        draw, script = self.exact.draws[number], dataclasses.replace(self.exact.script(), margins=())
+        if draw.family in generators.GLOBAL:
+            scripts = [dataclasses.replace(script, luck=luck) for luck in _LUCKS]
+        elif draw.replayable:
+            before, after = script.variates[:number], script.variates[number + 1 :]
+            scripts = [dataclasses.replace(script, variates=[*before, x, *after]) for x in other_variates(draw)]
+        else:
+            return True
+        runs = (self._try(self.case, Precision.FLOAT64, each) for each in scripts)
+        return any(run is None or self._differ(self.exact, run, Precision.FLOAT64) for run in runs)
+
+    def _feels_rounding_of(self, key: str, value: np.ndarray) -> bool:
+        """Whether the results move when the constant `key` does, by its float32 rounding."""
+        moved = Jitter(1, Precision.FLOAT32).nudge(Precision.FLOAT64.cast(value))
+        case = dataclasses.replace(self.case, weights={**self.case.weights, key: moved}, gradients=False)
+        run = self._try(case, Precision.FLOAT64, self.exact.script())
+        return run is not None and self._differ(self.exact, Run(run.of(Kind.OUTPUT)), Precision.FLOAT64)
+
+    def _differ(self, first: Run, second: Run, precision: Precision) -> bool:
+        return any(
+            slot not in first.tensors
+            or distance(first.tensors[slot], value) > self.tolerance.allowance(slot, precision)
+            for slot, value in second.results().items()
+            if slot in self.exact.tensors
+        )
+
+    def _jitter(self, errors: Mapping[Slot, float], script: Script, precision: Precision, centre: Run) -> Rounding:
+        """Jitters the reference until that accounts for `errors`, or else a fixed number of times."""
+        spreads, singular = dict.fromkeys(errors, 0.0), set[Slot]()
+        case = dataclasses.replace(self.case, gradients=any(slot.kind.is_gradient for slot in errors))
+        for jitter in _JITTERS if spreads else ():
+            # If the reference refuses the jittered inputs, they say nothing about its rounding.
+            run = self._try(case, precision, dataclasses.replace(script, jitter=jitter)) or Run()
+            for slot in spreads.keys() & run.tensors.keys() & centre.tensors.keys():
+                expected, jittered = centre.tensors[slot], run.tensors[slot]
+                if math.isfinite(gap := distance(expected, jittered)):
+                    spreads[slot] = max(spreads[slot], gap)
+                elif not np.isfinite(expected).all() and np.isfinite(jittered).sum() > np.isfinite(expected).sum():
+                    singular.add(slot)
+            if all(error <= SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
+                break
+        return Rounding(spreads, singular)
+
+    def _again(self, script: Script) -> Expected | None:
+        try:
+            return LiveExpected(self._runner, self.case, self._layers, script)
+        except Refused:
+            return None
+
+    def _try(self, case: Case, precision: Precision, script: Script) -> Run | None:
+        try:
+            return self._run(case, precision, script)
+        except Refused:
+            return None
+
+    def _run(self, case: Case, precision: Precision, script: Script) -> Run:
+        with refusing():
+            return self._runner.run(case, precision, dataclasses.replace(script, numbers=self._numbers), self._layers)

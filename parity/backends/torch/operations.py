@@ -1,0 +1,70 @@
+"""Sees every operator that a torch call runs, to script its draws and selections, or to jitter its rounding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from parity.backends.torch.dispatch import EagerMode
+from parity.backends.torch.jitter import Jitter
+from parity.backends.torch.randomness import Randomness
+from parity.core.errors import pass_on
+from parity.core.runs import Choice, Script
+from parity.matching.ties import take_offer
+
+
+class Operations(EagerMode):
+    """While active, torch follows `script`. Afterwards it holds the draws and selections that were made.
+
+    With `widens`, a request for float32 gives float64. That is for TorchScript, whose calls only show here.
+    """
+
+    def __init__(
+        self, script: Script, seed: int, jitter: Jitter | None, where: Callable[[], str], *, widens: bool = False
+    ) -> None:
+        super().__init__()
+        self.randomness = Randomness(script.variates, seed, where)
+        self.choices: list[Choice] = []
+        self._offers, self._margins = list(script.offers), script.margins
+        self._jitter, self._widens = jitter, widens
+        self._repeating = False
+
+    def repeat(self) -> None:
+        """The backward pass starts. What it computes again, as a checkpoint does, gets the same draws and selections."""
+        self._repeating = self.randomness.repeating = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._widens and kwargs.get("dtype") is torch.float32:
+            kwargs = kwargs | {"dtype": torch.float64}
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            return self.randomness.answer(func, args, kwargs)
+        follow = self.randomness.thresholds.before(func, args, kwargs)
+        if self._jitter:
+            args = self._jitter.before(func, args)
+        result = pass_on(func, *args, **kwargs)
+        if func is torch.ops.aten.topk.default:
+            return self._top_k(result[1], *args, **kwargs)
+        if follow:
+            follow(result)
+        if self._jitter:
+            self._jitter.after(func, args, result)
+        return result
+
+    def _top_k(
+        self, own: torch.Tensor, scores: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    ) -> Any:
+        rows = np.atleast_1d((scores if largest else -scores).movedim(dim, -1).numpy(force=True)).copy()
+        choice = Choice(np.atleast_1d(own.movedim(dim, -1).numpy()), rows, sorted)
+        if self._repeating:
+            same = (
+                c for c in self.choices if c.indices.shape == choice.indices.shape and np.array_equal(c.scores, rows)
+            )
+            choice = next(same, choice)
+        else:
+            if len(self.choices) < len(self._margins):
+                choice = Choice(take_offer(choice, self._offers, self._margins[len(self.choices)]), rows, sorted)
+            self.choices.append(choice)
+        indices = torch.tensor(choice.indices).movedim(-1, dim).reshape(own.shape).contiguous()
+        return scores.gather(dim, indices), indices

@@ -1,0 +1,99 @@
+"""A live torch module as the reference."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from parity.backends.torch.capture import Capture
+from parity.backends.torch.expected import LiveExpected
+from parity.backends.torch.runner import TorchRunner
+from parity.core.case import Case, Inputs
+from parity.core.errors import Refused, refusing
+from parity.core.numerics import Precision
+from parity.core.reference import Description, Expected, Reference
+from parity.core.report import Fault
+from parity.core.runs import Kind, Script
+from parity.core.settings import Mode, Settings
+from parity.matching.constants import exact_constants
+
+
+class LiveReference(Reference):
+    """Works on a copy of `module`. A lazy module needs an `example`."""
+
+    runner: TorchRunner
+
+    def __init__(self, module: nn.Module, settings: Settings, example: Inputs | None = None) -> None:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"The reference must be a torch.nn.Module, got {type(module).__name__}.")
+        if any(tensor.is_meta for tensor in module.state_dict(keep_vars=True).values() if torch.is_tensor(tensor)):
+            raise Refused("the reference is on the meta device, and has no values. Load weights into it")
+        with refusing():
+            self.runner = TorchRunner(module, settings.call_reference, example)
+        exact, self.faults = make_exact(self.runner, settings)
+        self.description = _description(self.runner, exact)
+
+    def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
+        return LiveExpected(self.runner, case, layers, Script())
+
+    def visible_modules(self) -> Collection[str]:
+        parts = self.runner.module.named_modules()
+        return [path for path, part in parts if path and not isinstance(part, torch.jit.ScriptModule)]
+
+    def outputs(self, case: Case) -> Sequence[np.ndarray]:
+        """Those of a single float32 run."""
+        with refusing():
+            return list(self.runner.run(case, Precision.FLOAT32).of(Kind.OUTPUT).values())
+
+    def users(self, case: Case) -> Mapping[str, Sequence[nn.Module]]:
+        """For each input array, the modules that take it unchanged as their first argument."""
+        arrays = {name: torch.tensor(Precision.FLOAT32.cast(array)) for name, array in case.arrays().items()}
+        users: dict[str, list[nn.Module]] = defaultdict(list)
+
+        class Watch(Capture):
+            def enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+                super().enter(path, module, args, kwargs)
+                is_dense = args and isinstance(args[0], torch.Tensor) and args[0].layout == torch.strided
+                for name, array in arrays.items() if is_dense and not args[0].is_nested else ():
+                    users[name] += [module] if torch.equal(args[0], array) else []
+
+        with refusing():
+            self.runner.run(case, Precision.FLOAT32, capture=Watch())
+        for name in list(arrays)[:1]:
+            users[name].append(self.runner.module)
+        return users
+
+    def fixed_mode(self) -> Mode | None:
+        """The mode in which the module was traced, if it was. A trace ignores `train()` and `eval()`."""
+        traced = [part for part in self.runner.module.modules() if isinstance(part, torch.jit.TopLevelTracedModule)]
+        graphs = "".join(str(part.inlined_graph) for part in traced)
+        if not any(name in graphs for name in ("dropout", "batch_norm", "rrelu")):
+            return None
+        return "train" if self.runner.was_training else "eval"
+
+
+def make_exact(runner: TorchRunner, settings: Settings) -> tuple[list[str], list[Fault]]:
+    """Gives the module the exact value of each declared constant. Returns their keys, and the faults in them."""
+    state = runner.state
+    exact, faults = exact_constants(state.weights | state.unstored, settings.constants)
+    for key, value in exact.items():
+        (state.weights if key in state.weights else state.unstored)[key] = value
+    return list(exact), faults
+
+
+def _description(runner: TorchRunner, exact: Collection[str]) -> Description:
+    state, modules = runner.state, dict(runner.module.named_modules(remove_duplicate=False))
+    first = {id(module): path for path, module in runner.module.named_modules()}
+    layers = {path: first[id(module)] for path, module in modules.items() if path}
+    padding_rows = {
+        state.aliases.get(key, key): part.padding_idx
+        for path, part in modules.items()
+        if isinstance(part, nn.Embedding | nn.EmbeddingBag) and part.padding_idx is not None
+        for key in [f"{path}.weight".lstrip(".")]
+    }
+    return Description(
+        state.weights, layers, state.trainable, state.types, state.aliases, exact, state.frozen, padding_rows
+    )

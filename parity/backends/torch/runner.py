@@ -1,0 +1,232 @@
+"""Runs a torch module on a case."""
+
+import contextlib
+import functools
+import random
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.autograd.graph import allow_mutation_on_saved_tensors
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import redispatch_function
+
+from parity.backends import generators
+from parity.backends.torch.capture import Capture
+from parity.backends.torch.copying import private_copy, reachable
+from parity.backends.torch.functions import Functions
+from parity.backends.torch.jitter import Jitter
+from parity.backends.torch.operations import Operations
+from parity.backends.torch.state import State
+from parity.cases.variates import new_cotangents
+from parity.core.arrays import is_float_tensor, snapshot
+from parity.core.case import Case, Inputs, make_calls
+from parity.core.errors import Refused, pass_on
+from parity.core.isolation import float32_limits, quietly
+from parity.core.numerics import Precision, is_inexact
+from parity.core.runs import Draw, Kind, Run, Script, Slot
+from parity.core.trees import named_leaves
+from parity.core.words import WIDENED, place
+
+Where = Callable[[], str]  # names the submodule that is running
+_UNSCRIPTED = Script()
+
+
+class TorchRunner:
+    """Runs a private copy of `module` on the CPU. What the module raises goes on as it is.
+
+    Args:
+        call: `(module, *args, **kwargs)` replaces the plain call.
+        example: Inputs from which a lazy module learns its sizes.
+    """
+
+    def __init__(
+        self, module: nn.Module, call: Callable[..., Any] | None = None, example: Inputs | None = None
+    ) -> None:
+        self.module, self.was_training = pass_on(private_copy(module).cpu), module.training
+        # A context for each run. An edit to the module is made by replacing it.
+        self.around: Callable[[Where], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+        self._call = call or (lambda module, *args, **kwargs: pass_on(module, *args, **kwargs))
+        self._originals = {id(parameter): parameter for parameter in module.parameters()}
+        self._generators = _generators_of(self.module)
+        self._capture, self._is_backward = Capture(), False
+        self._writes_in_place = False
+        self._has_script = any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules())
+        if example and any(map(nn.parameter.is_lazy, (*self.module.parameters(), *self.module.buffers()))):
+            with torch.no_grad(), quietly():
+                self.module.eval()
+                self._make_call(example.map_arrays(lambda _, x: torch.tensor(Precision.FLOAT32.cast(x))))
+        for path, part in self.module.named_modules():
+            if path and not isinstance(part, torch.jit.ScriptModule):  # which takes no hooks
+                part.register_forward_pre_hook(functools.partial(self._enter, path), with_kwargs=True, prepend=True)
+                part.register_forward_hook(functools.partial(self._leave, path))
+        self.state = State(self.module)
+
+    def run(
+        self,
+        case: Case,
+        precision: Precision,
+        script: Script = _UNSCRIPTED,
+        layers: Container[str] = (),
+        capture: Capture | None = None,
+    ) -> Run:
+        """Keeps the outputs of `layers`, or else whatever `capture` keeps.
+
+        A module that overwrites what its backward pass needs is run a second time, more carefully.
+        """
+        try:
+            return self._run(case, precision, script, capture or Capture(layers, script.disturbances))
+        except RuntimeError as error:
+            if capture or self._writes_in_place or "modified by an inplace operation" not in str(error):
+                raise
+        finally:
+            self._capture, self._is_backward = Capture(), False
+        self._writes_in_place = True
+        return self.run(case, precision, script, layers)
+
+    def _run(self, case: Case, precision: Precision, script: Script, capture: Capture) -> Run:
+        self._capture, wide = capture, precision is Precision.FLOAT64
+        keep_saved = allow_mutation_on_saved_tensors if self._writes_in_place else contextlib.nullcontext
+        jitter = Jitter(script.jitter, precision, script.spares_given) if script.jitter else None
+        operations = Operations(script, case.seed, jitter, capture.where, widens=wide and self._has_script)
+        functions = Functions(capture.where, widens=wide, numbers=script.numbers, originals=self._originals)
+        with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
+            calls, differentiable = self._load(case, precision, jitter)
+            outside = generators.watching(self._generators, case.seed, script.luck)
+            with outside as used, operations, functions, self.around(capture.where):
+                result = make_calls(self._make_call, calls)
+            outputs = _outputs(result)
+            run = Run(capture.tensors, capture.calls, operations.randomness.draws, operations.choices)
+            run.selections, run.numbers = [choice.indices for choice in run.choices], set(functions.numbers)
+            run.tensors |= {Slot(Kind.OUTPUT, name): snapshot(output) for name, output in outputs.items()}
+            run.tensors |= {Slot(Kind.STATE, key): value for key, value in self.state.after_call().items()}
+            if case.gradients and _runs_without_grad(outputs, functions):
+                run.no_gradients = "The reference runs under `no_grad`, so it has nothing to train"
+            elif case.gradients:
+                run.cotangents = list(script.cotangents) or new_cotangents(run.of(Kind.OUTPUT).values(), case.seed)
+                self._backward(list(outputs.values()), run.cotangents, operations, functions, jitter)
+                run.tensors |= {Slot(Kind.GRADIENT, key): value for key, value in self.state.take_gradients().items()}
+                run.tensors |= {Slot(Kind.INPUT_GRADIENT, name): gradient(x) for name, x in differentiable.items()}
+                capture.finish()
+        run.draws += [Draw(name, (), "") for name in used]
+        run.notes = list(_notes(functions))
+        return run
+
+    def _make_call(self, inputs: Inputs) -> Any:
+        return pass_on(self._call, self.module, *inputs.args, **inputs.kwargs)
+
+    def _load(
+        self, case: Case, precision: Precision, jitter: Jitter | None
+    ) -> tuple[Sequence[Inputs], dict[str, torch.Tensor]]:
+        def weight(key: str, value: np.ndarray) -> np.ndarray:
+            value = precision.cast(value)
+            return jitter.start(value) if jitter and key in moved else value
+
+        def argument(name: str, value: np.ndarray) -> torch.Tensor:
+            value = precision.cast(value)
+            if not is_inexact(value) or name in case.discrete:
+                return torch.tensor(value)
+            differentiable[name] = torch.tensor(jitter.start(value) if jitter else value, requires_grad=True)
+            given.append(differentiable[name].clone())  # the module may write to its input
+            return given[-1]
+
+        differentiable: dict[str, torch.Tensor] = {}
+        moved = self.state.trainable or self.state.frozen
+        given = [tensor for key, tensor in self.state.load(case.weights, weight).items() if key in moved]
+        pass_on(self.module.train, case.train)
+        calls = case.map_arrays(argument)
+        for tensor in given if jitter else ():
+            assert jitter
+            jitter.give(tensor)
+        return calls, differentiable
+
+    def _backward(
+        self,
+        outputs: Sequence[torch.Tensor],
+        cotangents: Sequence[np.ndarray],
+        operations: Operations,
+        functions: Functions,
+        jitter: Jitter | None,
+    ) -> None:
+        """Python code that runs in the backward pass, as a checkpoint's does, is treated as it was going forward."""
+        pairs = zip(outputs, cotangents, strict=True)
+        terms = [weighted_sum(y, cotangent) for y, cotangent in pairs if is_float_tensor(y)] + self._capture.losses()
+        if not (terms := [term for term in terms if term.requires_grad]):
+            return
+        loss, self._is_backward = torch.stack(terms).sum(), True
+        operations.repeat()
+        if not jitter:  # torch's own derivatives neither draw nor select, and are quicker unwatched
+            functions.around = lambda: operations
+        with operations if jitter else contextlib.nullcontext(), functions, self.around(self._capture.where):
+            pass_on(redispatch_function, torch.autograd.backward, (), (loss,), {})
+
+    def _enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        if self._is_backward:
+            return self._capture.stack.append(path)
+        return self._capture.enter(path, module, args, kwargs)
+
+    def _leave(self, path: str, module: nn.Module, args: Any, output: Any) -> Any:
+        if self._is_backward:
+            self._capture.stack.pop()
+            return None
+        return self._capture.leave(path, output)
+
+
+def gradient(leaf: torch.Tensor) -> np.ndarray:
+    return snapshot(torch.zeros_like(leaf) if leaf.grad is None else leaf.grad)
+
+
+def weighted_sum(value: torch.Tensor, cotangent: np.ndarray) -> torch.Tensor:
+    return (value.to_dense() * torch.tensor(cotangent, dtype=value.dtype)).sum().real
+
+
+@contextlib.contextmanager
+def torch_settings(precision: Precision, seed: int) -> Iterator[None]:
+    """Sets torch's default dtype and seed, and turns off oneDNN, which may multiply in bfloat16."""
+    mkldnn: Any = torch.backends.mkldnn
+    dtype, random_state, enabled = torch.get_default_dtype(), torch.get_rng_state(), mkldnn.enabled
+    torch.set_default_dtype(getattr(torch, str(precision)))
+    torch.default_generator.manual_seed(seed)
+    mkldnn.enabled = False
+    # Fused attention rebuilds its weights for the gradient from a rounded log-sum, so large scores make it inexact.
+    attention = sdpa_kernel(SDPBackend.MATH) if precision is Precision.FLOAT64 else contextlib.nullcontext()
+    try:
+        with attention, quietly(), float32_limits(torch), torch.jit.optimized_execution(False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        torch.set_rng_state(random_state)
+        mkldnn.enabled = enabled
+
+
+def _outputs(result: Any) -> dict[str, torch.Tensor]:
+    leaves = dict(named_leaves(result))
+    for name, leaf in leaves.items():
+        if not isinstance(leaf, torch.Tensor | np.ndarray | np.number | int | float):
+            raise Refused(f"output{name} is a {type(leaf).__name__}. Return tensors, through `call_reference=`")
+    return {name: torch.as_tensor(leaf) for name, leaf in leaves.items()}
+
+
+def _runs_without_grad(outputs: dict[str, torch.Tensor], functions: Functions) -> bool:
+    """A `detach` is a part of the function, which the port must have too. `no_grad` around all of it is not."""
+    has_graph = functions.tracks_weights or any(output.requires_grad for output in outputs.values())
+    return functions.saw_no_grad and not has_graph
+
+
+def _notes(functions: Functions) -> Iterator[str]:
+    if functions.casts:
+        yield f"The reference asks for float32 in {', '.join(map(place, sorted(functions.casts)))}. {WIDENED}"
+    if functions.autocast:
+        yield "The reference runs under autocast. That was turned off, so half precision was not checked."
+
+
+def _generators_of(module: nn.Module) -> list[Any]:
+    """Python's and NumPy's generators that the module holds, or that are global in a file where its code is."""
+    held = list(reachable([module], through_functions=True))
+    functions = [*held, *(getattr(type(part), "forward", None) for part in held if isinstance(part, nn.Module))]
+    files = {id(names): names for function in functions if (names := getattr(function, "__globals__", None))}
+    candidates = [*held, *(value for names in files.values() for value in names.values())]
+    found = {id(each): each for each in candidates if issubclass(type(each), generators.KINDS)}
+    return [each for each in found.values() if not isinstance(each, random.SystemRandom)]

@@ -1,0 +1,1 @@
+"""What to run: inputs, shapes, weights and configs."""

@@ -1,0 +1,1 @@
+"""What users run: `compare`, and the declarations of a suite."""

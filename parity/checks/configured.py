@@ -1,0 +1,106 @@
+"""A declared `Port` at one config."""
+
+import functools
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+
+from parity.backends.torch.reference import LiveReference
+from parity.cases.depths import AS_USED, THOROUGH, Check, Depth
+from parity.cases.drawing import CaseSource
+from parity.cases.inputs import Floats, floats
+from parity.cases.probes import EXAMPLE, PROBES, draw_inputs
+from parity.checks.declarations import Config, Declaration, Deviation, Port, Raises
+from parity.checks.judging import judge_for
+from parity.checks.training.steps import STEPS, train
+from parity.core.backend import Ability
+from parity.core.case import Case, Inputs
+from parity.core.isolation import isolated
+from parity.verdict.judge import Judge
+from parity.verdict.session import IfRefused, Session, Trial
+from parity.verdict.sides import Strictness
+
+
+def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
+    """`inputs` gives a list of arguments or just one. A tuple of sizes stands for `floats` of that shape."""
+
+    def is_shape(value: Any) -> bool:
+        return type(value) is tuple and bool(value) and all(type(size) is int for size in value)
+
+    given = jax.tree.map(lambda x: floats(*x) if is_shape(x) else x, declaration.inputs(config), is_leaf=is_shape)
+    return Inputs(tuple(given) if isinstance(given, list | tuple) else (given,), {})
+
+
+def probes_for(spec: Inputs) -> list[str]:
+    return list(PROBES) if any(isinstance(x, Floats) for x in jax.tree.leaves(spec)) else [EXAMPLE]
+
+
+def case_seed(seed: int, probe: str, mode: str, config: Config) -> int:
+    """The same whichever other cases run, and wherever a function in the config lies in memory."""
+    return zlib.crc32(re.sub(" at 0x[0-9a-fA-F]+", "", f"{seed} {probe} {mode} {config!r}").encode())
+
+
+def strictness_of(declaration: Declaration) -> Strictness:
+    return Strictness(declared=True, allows_float32=getattr(declaration, "allow_float32", False))
+
+
+def patched_module(port: Port, config: Config, deviations: Sequence[Deviation]) -> Any:
+    module = port.reference(config)
+    for deviation in deviations:
+        deviation.patch(module, config)
+    return module
+
+
+def patched_reference(port: Port, config: Config, deviations: Sequence[Deviation], seed: int) -> LiveReference:
+    with isolated(seed):
+        example = draw_inputs(input_spec(port, config), "normal", seed)[0]
+        return LiveReference(patched_module(port, config, deviations), port, example)
+
+
+class PortAtConfig:
+    """Both sides, built for `config`, with every deviation patched. At the depth `AS_USED`, it compiles as users do."""
+
+    def __init__(self, port: Port, config: Config, seed: int, judge: Judge, depth: Depth) -> None:
+        assert judge.sides.cases
+        self.port, self.config, self.seed, self.judge = port, config, seed, judge
+        self.spec = input_spec(port, config)
+        self.probes = probes_for(self.spec)
+        self._cases: CaseSource = judge.sides.cases
+        if Ability.UNFUSED not in judge.sides.port.abilities:  # it is not compiled, so every check is cheap
+            depth = THOROUGH
+        elif len(port.modes) == 1 or not judge.sides.port.has_modes(self.spec):
+            depth = dict.fromkeys(depth, depth["train"])
+        self._depth = depth
+
+    @classmethod
+    def build(
+        cls, session: Session, port: Port, config: Config, seed: int, depth: Depth = THOROUGH
+    ) -> "PortAtConfig | None":
+        """`None` if the two sides differ before anything runs. `session` is then told how."""
+        reference, builder = (
+            patched_reference(port, config, port.deviations, seed),
+            functools.partial(port.port, config),
+        )
+        judge = judge_for(session, reference, builder, port, strictness_of(port), as_used=depth is AS_USED)
+        return cls(port, config, seed, judge, depth) if judge and not session.faults else None
+
+    def case(self, probe: str, mode: str, *, gradients: bool = True) -> Case:
+        seed = case_seed(self.seed, probe, mode, self.config)
+        return self._cases.draw(self.spec, probe, mode, seed, gradients=gradients)
+
+    def trials(self, probes: Sequence[str] = tuple(PROBES), checks: Sequence[Check] = ()) -> Iterator[Trial]:
+        """Each of `probes` in each mode, with `checks` or else with those of the depth."""
+        for probe in [probe for probe in self.probes if probe in probes] or self.probes:
+            for mode in self.port.modes:
+                case = self.case(probe, mode, gradients=any(check.gradients for check in self._depth[mode]))
+                is_first = (probe, mode) == (self.probes[0], self.port.modes[0])
+                yield Trial(case, checks or self._depth[mode], IfRefused.UNCHECKED if is_first else IfRefused.SET_ASIDE)
+
+    def train(self, session: Session) -> None:
+        def draw(mode: str, step: int) -> Case:
+            return self._cases.draw(self.spec, self.probes[0], mode, self.seed * STEPS + step)
+
+        train(session, self.judge, self.port, draw)

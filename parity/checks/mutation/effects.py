@@ -1,0 +1,113 @@
+"""Whether a mutant changes anything: one side against itself, with no part of the gate's cases, tolerance or verdict.
+
+Whatever the suite declares, weights are drawn, both modes and all probes run, and gradients and state count.
+"""
+
+import dataclasses
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from parity.backends.torch.reference import LiveReference
+from parity.cases.drawing import CaseSource
+from parity.cases.probes import PROBES
+from parity.cases.variates import new_cotangents, new_variate
+from parity.core.backend import Backend
+from parity.core.case import Case, Inputs
+from parity.core.errors import PortError, Refused, refusing
+from parity.core.numerics import FLOAT64, Numerics, Precision
+from parity.core.runs import Run, Script, Slot
+from parity.core.settings import Settings
+from parity.core.tolerance import distance, scale_of
+from parity.diagnosis.edits.edit import Edit, applied
+
+# A result has changed if it moves by this share of its scale, and by this many times its own rounding.
+_SHARE, _ROUNDINGS = 1e-10, 100
+
+
+class Unrunnable(Exception):
+    """The edit does not fit: with it, the module raises."""
+
+
+class Effects:
+    """`reference` is used for nothing else."""
+
+    def __init__(self, reference: LiveReference, spec: Inputs, seed: int) -> None:
+        self.runner, self._spec, self._seed = reference.runner, spec, seed
+        self._source = CaseSource(reference.description, Settings())
+        self._plain: dict[tuple[str, str], tuple[Case, Run] | None] = {}
+
+    def cases(self) -> Iterator[tuple[Case, Run]]:
+        """Those that the reference takes, with its results. The first two are N(0, 1) inputs in each mode."""
+        for probe in PROBES:
+            for mode in ("eval", "train"):
+                if (probe, mode) not in self._plain:
+                    self._plain[probe, mode] = self._answer(self._source.draw(self._spec, probe, mode, self._seed))
+                if answered := self._plain[probe, mode]:
+                    yield answered
+
+    def in_reference(self, edit: Edit) -> bool:
+        for case, plain in self.cases():
+            margins = [_SHARE * scale_of(choice.scores) for choice in plain.choices]
+            script = Script(offers=plain.selections, margins=margins)
+            try:
+                with applied(self.runner, [edit]), refusing():
+                    mutant = self.runner.run(case, Precision.FLOAT64, script)
+            except Refused as error:
+                raise Unrunnable from error
+            if _moved(plain, mutant):
+                jittered = self.runner.run(case, Precision.FLOAT64, dataclasses.replace(plain.script(), jitter=1))
+                if _moved(plain, mutant, jittered):
+                    return True
+        return False
+
+    def in_port(self, port: Backend, mutant: Backend, numerics: Numerics) -> bool:
+        """In float32, a change is a loss of accuracy: a far larger error than the port's own.
+
+        It is looked for in values. Gradients jump at kinks and in a saturated softmax with any change of rounding.
+        """
+        for drawn, _ in self.cases():
+            case = dataclasses.replace(drawn, gradients=numerics == FLOAT64)
+            exact = _run(port, case, FLOAT64)
+            try:
+                changed = _run(mutant, case, numerics)
+            except PortError as error:
+                raise Unrunnable from error
+            if _moved(exact, changed, _run(port, case, numerics), max(_SHARE, _ROUNDINGS * numerics.precision.epsilon)):
+                return True
+        return False
+
+    def _answer(self, case: Case) -> tuple[Case, Run] | None:
+        try:
+            with refusing():
+                return case, self.runner.run(case, Precision.FLOAT64)
+        except Refused:  # no port has to take what the reference does not
+            return None
+
+
+def _run(port: Backend, case: Case, numerics: Numerics) -> Run:
+    """Each draw's numbers follow from its place, so that a mutant which leaves one out gets the same for the rest."""
+    survey, seen, variates = port.survey(case, numerics), Counter[str](), []
+    for draw in survey.draws:
+        seen[draw.path] += 1
+        generator = np.random.default_rng([zlib.crc32(draw.path.encode()), seen[draw.path]])
+        variates.append(None if draw.certain or not draw.replayable else new_variate(draw, generator))
+    cotangents = new_cotangents([np.empty(shape) for shape in survey.outputs.values()], case.seed)
+    return port.run(case, numerics, Script(variates, cotangents if case.gradients else ()))
+
+
+def _moved(plain: Run, mutant: Run, rounded: Run | None = None, share: float = _SHARE) -> bool:
+    """Whether an output, a gradient or the state differs. `rounded` is `plain` with other rounding."""
+    results = plain.results()
+    largest_gradient = max((scale_of(value) for slot, value in results.items() if slot.kind.is_gradient), default=0)
+
+    def limit(slot: Slot) -> float:
+        noise = distance(results[slot], rounded.tensors[slot]) if rounded else 0
+        return max(share * (largest_gradient if slot.kind.is_gradient else scale_of(results[slot])), _ROUNDINGS * noise)
+
+    return any(
+        slot not in mutant.tensors or distance(value, mutant.tensors[slot]) > limit(slot)
+        for slot, value in results.items()
+    )

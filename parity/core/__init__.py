@@ -1,0 +1,1 @@
+"""Plain data and protocols, on which all the rest is built."""

@@ -1,0 +1,146 @@
+"""The result of a comparison. Every form of report is rendered from this one object."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    from parity.core.case import Case
+    from parity.core.numerics import Numerics
+    from parity.core.tolerance import Difference
+
+
+class Status(IntEnum):
+    """Also the exit status of each command."""
+
+    PARITY = 0
+    MISMATCH = 1
+    UNCHECKED = 2
+
+    @classmethod
+    def of_all(cls, statuses: Iterable["Status"]) -> "Status":
+        """A mismatch outranks all else. Checking nothing is not parity."""
+        found = set(statuses)
+        return cls.MISMATCH if cls.MISMATCH in found else max(found, default=cls.UNCHECKED)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One way in which the port differs. `path` is the reference's module where it starts; the top module's is ""."""
+
+    path: str
+    message: str
+    seen: str = ""  # the case that showed it
+    cause: str | None = None  # only ever a proved one
+    caller: str | None = None  # the module whose code is at fault, if `path` is a layer that it leaves out or adds
+    difference: "Difference | None" = field(default=None, repr=False)
+    case: "Case | None" = field(default=None, repr=False)
+    numerics: "Numerics | None" = field(default=None, repr=False)
+
+
+@dataclass
+class LayerResult:
+    """A tensor's error and allowance, as shares of its scale, in the case where it came closest to failing."""
+
+    name: str
+    precision: str
+    error: float
+    allowance: float
+
+
+@dataclass
+class Rearrangement:
+    """A tensor that holds the port's elements in other places. Flat element i is the port's element `origins[i]`."""
+
+    tensor: str
+    shape: tuple[int, ...]
+    origins: Sequence[int] = field(repr=False)
+
+
+@dataclass
+class Forecast:
+    """Both sides' forecasts of one series beside the data, a value for each of `times`. NaN marks a gap."""
+
+    title: str
+    times: Sequence[str]
+    actual: Sequence[float]
+    reference: Sequence[float]
+    port: Sequence[float]
+
+
+@dataclass(frozen=True)
+class DeviationResult:
+    """The test of one declared deviation."""
+
+    name: str
+    reason: str
+    confirmed: bool = False
+    evidence: str = ""  # a case that differs without the patch
+    agreed: int = 0  # cases outside its condition that agree without the patch
+    rearrangement: Rearrangement | None = None  # if the first tensor to differ only has its elements moved
+
+
+class Renderer(Protocol):
+    """Turns a report into text, a page or a file."""
+
+    def text(self, report: "Report") -> str: ...
+
+    def html(self, report: "Report") -> str: ...
+
+    def save(self, report: "Report", path: str | PathLike[str], name: str) -> None: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What a comparison found. A case is one set of weights and inputs, in one mode."""
+
+    renderer: ClassVar[Renderer]  # set when the package is imported
+
+    faults: list[Fault] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # why parity could not be established
+    notes: list[str] = field(default_factory=list)
+    not_compared: dict[str, str] = field(default_factory=dict)  # module path -> reason
+    idle_weights: list[str] = field(default_factory=list)  # they never affected the output, so nothing checked them
+    judged: int = 0
+    set_aside: Counter[str] = field(default_factory=Counter)  # cases not judged in full, by reason
+    excused: Counter[str] = field(default_factory=Counter)  # the name of each excuse -> the cases that needed it
+    raises: str | None = None  # of a `Raises` that holds: what the reference raised. No port was compared.
+    worst: dict[str, float] = field(default_factory=dict)  # precision -> largest output error, as a share of its scale
+    layers: list[LayerResult] = field(default_factory=list)
+    deviations: list[DeviationResult] = field(default_factory=list)
+    config: Any = None  # of a `Port`: the smallest that fails
+    command: str | None = None  # repeats the failure
+    replay: str | None = None  # repeats it from a recording, without the reference
+    forecasts: list[Forecast] = field(default_factory=list, repr=False)
+
+    @property
+    def status(self) -> Status:
+        if self.faults:
+            return Status.MISMATCH
+        return Status.UNCHECKED if self.unchecked or not self.judged else Status.PARITY
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.PARITY
+
+    @property
+    def first_divergence(self) -> str | None:
+        """The dotted path of the reference's module where the first fault starts."""
+        return self.faults[0].path if self.faults else None
+
+    def __bool__(self) -> bool:
+        """So that `assert compare(...)` can fail."""
+        return self.ok
+
+    def __repr__(self) -> str:
+        return self.renderer.text(self)
+
+    def save(self, path: str | PathLike[str], name: str = "comparison") -> None:
+        """Writes the report as a page (.html), as data (.json), as a summary (.md) or as text (.txt)."""
+        self.renderer.save(self, path, name)
+
+    def _repr_html_(self) -> str:
+        return self.renderer.html(self)

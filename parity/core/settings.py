@@ -1,0 +1,65 @@
+"""The options that `compare`, `Port` and `Replay` share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+Weights = Literal["drawn", "trained", "loaded"]
+Mode = Literal["eval", "train"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Settings:
+    """How a reference and its port correspond.
+
+    Attributes:
+        rename: The port's name for each path, or part of a path, that differs from the reference's.
+        ignore: Globs of state keys that the port does without.
+        constants: For each glob of tensors that the reference builds in float32, a function from a shape to the exact
+            values. Each is checked to its own rounding, and then the reference gets the exact values.
+        unpaired: Globs of submodules that return something else in the port, by design.
+        call_reference: `(module, *args, **kwargs) -> output`, in place of the plain call.
+        call_port: The same for the port. In it, as in a plain call, parameters named `deterministic`,
+            `use_running_average`, `train`, `training`, `rngs`, `key` or `*_key` are filled in.
+        channels_last: Whether the port takes and returns `[B, ..., C]` where the reference has `[B, C, ...]`.
+        weights: "drawn" draws new ones for each case. "trained" keeps the reference's. "loaded" does too, and checks
+            that the port already holds them.
+        modes: The modes to check.
+        gradients: Whether to check gradients and training steps. A port that is only for inference needs neither.
+        optimizers: `(factory, transformation)`, which must take the same steps. `factory(parameters)` gives a torch
+            optimiser, or a scheduler that holds one; `transformation` is optax's.
+    """
+
+    rename: Mapping[str, str] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
+    constants: Mapping[str, Callable[[tuple[int, ...]], Any]] = field(default_factory=dict)
+    unpaired: Sequence[str] = ()
+    call_reference: Callable[..., Any] | None = None
+    call_port: Callable[..., Any] | None = None
+    channels_last: bool | None = None
+    weights: Weights = "drawn"
+    modes: Sequence[Mode] = ("eval", "train")
+    gradients: bool = True
+    optimizers: tuple[Callable[[list[Any]], Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("ignore", "unpaired", "modes", "own_initialisation"):
+            if isinstance(value := getattr(self, name, ()), str | bool):
+                example = value if isinstance(value, str) else "*"
+                raise TypeError(f"{name} must be a list of strings, got {value!r}. Write [{example!r}].")
+        if self.weights not in get_args(Weights):
+            raise ValueError(f"weights must be one of {get_args(Weights)}, got {self.weights!r}.")
+        if not self.modes or not set(self.modes) <= set(get_args(Mode)):
+            raise ValueError(f"modes must hold one or both of {get_args(Mode)}, got {self.modes!r}.")
+        if self.optimizers and not self.gradients:
+            raise ValueError("optimizers are compared on gradients, so they cannot go with gradients=False.")
+        match self.optimizers:
+            case None:
+                pass
+            case (factory, transformation) if callable(factory) and hasattr(transformation, "update"):
+                pass
+            case _:
+                raise TypeError(
+                    "optimizers must be a function that builds a torch optimiser and an optax transformation, such as "
+                    f"(lambda parameters: torch.optim.Adam(parameters, 1e-3), optax.adam(1e-3)), got {self.optimizers}."
+                )

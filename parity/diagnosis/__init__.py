@@ -1,0 +1,1 @@
+"""Says where a fault starts, and why."""

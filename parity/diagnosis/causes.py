@@ -1,0 +1,233 @@
+"""Proves the cause of a fault: an edit from the catalogue after which the module where it starts is right."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from parity.cases.depths import Check
+from parity.core.backend import Ability, Backend
+from parity.core.case import Case
+from parity.core.errors import Refused, is_ours, own_failure, summarize
+from parity.core.numerics import Precision
+from parity.core.report import Fault
+from parity.core.runs import Kind
+from parity.core.tolerance import Difference, distance
+from parity.core.words import place
+from parity.diagnosis.edits.catalogue import Catalogue
+from parity.diagnosis.edits.edit import Edit, Flaw, Side, applied, shown_apart
+from parity.diagnosis.edits.fitting import fit
+from parity.diagnosis.edits.in_port import is_stabilising, port_edits
+from parity.diagnosis.forced import Forced, can_force
+from parity.diagnosis.location import locate
+from parity.verdict.judge import Judge
+from parity.verdict.verdicts import GRADIENTS, VALUES, Verdict
+
+_MOST_EDITS = 3
+# The runs of the reference that all the searches may take: as many as `_WORK` pays for, within these bounds.
+_WORK, _FEWEST_RUNS, _MOST_RUNS = 1e9, 48, 800
+_RUNS_A_FAULT = 24  # enough to try what is specific to a layer, and to prove it
+# An edit that fits one case by luck does not fit these as well.
+_OTHER_PROBES = ("normal", "wide", "tiny")
+# An edit is worth a proof if it leaves no more than this many allowances, and this share of the error.
+_NEAR, _REST = 64, 1 / 8
+_DRAWING = (Flaw.MODE, Flaw.DROPOUT_RATE)
+
+
+class Outcome(NamedTuple):
+    """A case judged again, after some edits. `error` is what is left where the fault was, as a share of the scale."""
+
+    faults: list[Fault]
+    error: float
+    judge: Judge
+    verdict: Verdict
+
+
+def explain(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[str]]:
+    """`faults`, each with its cause if that has a proof, and notes. The work is bounded, and the same on any machine."""
+    explained, notes = list(faults), list[str]()
+    located = [number for number, fault in enumerate(faults) if fault.case and fault.numerics]
+    if located and not can_force(judge):
+        lack = (
+            "the reference is recorded"
+            if judge.sides.reference.runner is None
+            else f"the port cannot {Ability.INNER_VALUES}"
+        )
+        return explained, [f"A fault is placed at the first tensor that differs, and has no cause, because {lack}."]
+    spent = 0.0  # as a share of all the runs
+    for done, number in enumerate(located):
+        fault = faults[number]
+        if spent >= 1:
+            return explained, [*notes, f"The search for causes used up its runs before {place(fault.path)}."]
+        try:
+            search = _Search(fault, judge, {known.path for known in faults}, (1 - spent) / (len(located) - done))
+            explained[number] = dataclasses.replace(fault, cause=search.cause())
+            spent += search.spent
+        except Exception as error:  # the fault stands, and has to be reported
+            why = own_failure(error) if is_ours(error) else summarize(error)
+            notes.append(f"The search for a cause in {place(fault.path)} stopped. {why}")
+    return explained, notes
+
+
+class _Search:
+    """Looks for the cause of `fault`, with `share` of the runs. No edit may add a fault to the `known` ones."""
+
+    def __init__(self, fault: Fault, judge: Judge, known: set[str], share: float) -> None:
+        assert fault.case
+        assert fault.numerics
+        self._fault, self._case, self._known = fault, fault.case, known
+        self._check = Check(dataclasses.replace(fault.numerics, standard=fault.numerics.precision))
+        self._precision = fault.numerics.precision
+        self._judge, self._runner = judge, judge.sides.reference.runner
+        self._catalogue = Catalogue(self._runner, fault.case)
+        self._all_runs = float(np.clip(_WORK / self._catalogue.work, _FEWEST_RUNS, _MOST_RUNS))
+        self._runs, self._most_runs = 1, max(share * self._all_runs, _RUNS_A_FAULT)
+
+    @property
+    def spent(self) -> float:
+        return self._runs / self._all_runs
+
+    def cause(self) -> str | None:
+        start = self._outcome([], self._case) if self._precision is Precision.FLOAT64 else None
+        self._known |= {fault.path for fault in start.faults} if start else set()
+        return (start and self._mend([], start)) or self._stabilise()
+
+    def _mend(self, made: list[Edit], outcome: Outcome) -> str | None:
+        """An edit that mends one tensor of the module and leaves another wrong is kept, and the search goes on."""
+        for edit in self._promising(made, outcome):
+            edits = [*made, edit]
+            after = self._outcome(edits, self._case)
+            if not after or not {fault.path for fault in after.faults} <= self._known:
+                continue
+            if not (left := self._left(after)):
+                if self._holds_elsewhere(edits):
+                    return _claim(edits, after.error)
+                continue
+            is_progress = len(edits) < _MOST_EDITS and _sign(left) != _sign(self._left(outcome))
+            if is_progress and (cause := self._mend(edits, after)):
+                return cause
+        return None
+
+    def _promising(self, made: list[Edit], outcome: Outcome) -> Iterator[Edit]:
+        """The edits that mend the tensor which shows the fault, and those to draws, which only a proof can try."""
+        if not (fault := self._left(outcome)):
+            return
+        forced, found = Forced(outcome.judge, outcome.verdict), fault.difference
+        if found and found.slot.kind is Kind.LAYER_INPUT:
+            with contextlib.suppress(Refused):
+                forced.differences()  # which settles how arguments are paired
+
+        def residual(edit: Edit) -> np.ndarray | None:
+            assert found
+            self._runs += 1
+            try:
+                with applied(self._runner, [*made, edit]):
+                    pair = forced.pair(found.slot)
+            except Refused:  # the edit does not fit this module
+                return None
+            return np.nan_to_num(pair[0]) - np.nan_to_num(pair[1]) if pair and np.isfinite(distance(*pair)) else None
+
+        tried = {(edit.what, edit.modules) for edit in made}
+        for edit in self._catalogue.edits():
+            if fault.path not in self._catalogue.places(edit, forced.paths) or (edit.what, edit.modules) in tried:
+                continue
+            if self._runs >= self._most_runs:
+                return
+            if edit.flaw is Flaw.DROPOUT_RATE:
+                yield from _with_rates_of_port(edit, outcome.verdict)
+            elif not found:
+                yield from [edit] if edit.flaw in _DRAWING else []
+            elif found.slot.kind.is_gradient == (edit.flaw is Flaw.GRADIENT):
+                fitted, rest = fit(edit, found, residual)
+                yield from [fitted] if rest <= min(_NEAR * found.allowance, _REST * found.error) else []
+
+    def _stabilise(self) -> str | None:
+        """Rounding cannot be copied into the reference, so here the port is edited, and compiled again."""
+        port, found = self._judge.sides.port, self._fault.difference
+        if not found or Ability.EDITS not in port.abilities:
+            return None
+        if self._precision is Precision.FLOAT64 and not found.error < _NEAR**2 * found.allowance:
+            return None
+        parts = {path: part for path, part in port.parts().items() if path == self._fault.path}
+        for edit in filter(is_stabilising, port_edits(parts, self._runner.module)):
+            after = self._outcome([], self._case, port.edited(self._fault.path, edit.make))
+            if after and not self._left(after):
+                return _claim([edit], after.error)
+        return None
+
+    def _holds_elsewhere(self, edits: list[Edit]) -> bool:
+        cases = self._judge.sides.cases
+        assert cases
+        others = (cases.like(self._case, probe, self._case.seed + n) for n, probe in enumerate(_OTHER_PROBES, 1))
+        return not any(outcome and self._left(outcome) for outcome in (self._outcome(edits, case) for case in others))
+
+    def _outcome(self, edits: list[Edit], case: Case, port: Backend | None = None) -> Outcome | None:
+        """`None` unless the case can be judged where the fault is."""
+        self._runs += 4
+        judge, found = self._judge.fork(port=port or self._judge.sides.port), self._fault.difference
+        in_gradient = bool(found and found.slot.kind.is_gradient)
+        with applied(self._runner, edits):
+            try:
+                expected = judge.expect(case)
+            except Refused:
+                return None
+            verdict = judge.verdict(expected, self._check, final=False)
+            if verdict.mismatches and all(d.error < _NEAR**2 * d.allowance for d in verdict.mismatches):
+                verdict = judge.verdict(expected, self._check)  # it may be rounding
+            if verdict.raised or verdict.unchecked or {VALUES, in_gradient and GRADIENTS} & verdict.set_aside.keys():
+                return None
+            faults, differences = locate(judge, verdict), list(verdict.differences)
+            if verdict.mismatches and all(fault.path != self._fault.path for fault in faults):
+                differences = self._own_differences(judge, verdict)
+                if not differences:
+                    return None
+        return Outcome(faults, _share(differences, in_gradient), judge, verdict)
+
+    def _own_differences(self, judge: Judge, verdict: Verdict) -> list[Difference]:
+        """With another fault elsewhere, the module is judged on the port's values. Empty, unless they all agree."""
+        try:
+            forced = Forced(judge, verdict)
+            found, _ = forced.differences()
+        except Refused:  # the other fault gives values that the reference cannot take
+            return []
+        path, before = self._fault.path, self._fault.difference
+        if before and any(d.slot == before.slot for d in found):
+            own = [d for d in found if d.slot == before.slot]
+        else:
+            home = self._catalogue.homes(path, forced.paths)[-1]
+            own = [d for d in found if d.slot.owner == home and d.slot.kind in (Kind.LAYER, Kind.OUTPUT)]
+        return own if all(d.ok for d in own) else []
+
+    def _left(self, outcome: Outcome) -> Fault | None:
+        return next((fault for fault in outcome.faults if fault.path == self._fault.path), None)
+
+
+def _with_rates_of_port(edit: Edit, verdict: Verdict) -> Iterator[Edit]:
+    """A small change of a rate changes no mask, so a rate cannot be fitted. The port's own draws tell it."""
+    rates = {round(1 - draw.rate, 6) for draw in verdict.survey.draws if draw.rate is not None} - {edit.was}
+    return (dataclasses.replace(edit, now=rate) for rate in sorted(rates))
+
+
+def _sign(fault: Fault | None) -> object:
+    return fault and (fault.difference.slot if fault.difference else fault.message)
+
+
+def _share(differences: Sequence[Difference], in_gradient: bool) -> float:
+    alike = [d for d in differences if d.slot.kind.is_gradient == in_gradient]
+    return max((d.error for d in alike), default=0) / (max((d.scale for d in alike), default=0) or 1)
+
+
+def _claim(edits: Sequence[Edit], error: float) -> str:
+    first, agree = edits[0], f"they agree to {error:.0e}" if error else "they agree exactly"
+    if first.side is Side.PORT:
+        return f"the port's variance is unstable, as a one-pass variance is; computed in {first.now}, {agree}"
+    shown = [shown_apart(edit.now, edit.was) for edit in edits]
+    claims = [
+        f"{edit.what} is {now} in the port and {was} in the reference" + (f" ({edit.source})" if edit.source else "")
+        for edit, (now, was) in zip(edits, shown, strict=True)
+    ]
+    if len(edits) == 1 and isinstance(first.now, float):
+        return f"{claims[0]}; with {shown[0][0]} on both sides {agree}"
+    return f"{', and '.join(claims)}; with the same in the reference {agree}"

@@ -1,1 +1,0 @@
-"""Runs the declarations of a suite."""

@@ -1,0 +1,1 @@
+"""Judges cases, and adds the verdicts up into a report."""

@@ -1,0 +1,20 @@
+"""The excuses, in the order in which they are heard."""
+
+from parity.verdict.excuses import cancelling, draws, precision, rounding, selections
+from parity.verdict.excuses.excuse import Excuse
+
+# These take few runs. They are heard for each reading of the draws that is tried.
+QUICK = (
+    Excuse("idle draw", draws.idle_draws),
+    Excuse("top-k tie", selections.tied_selections),
+    Excuse("no finite answer", rounding.no_finite_answer),
+)
+EXCUSES = (
+    *QUICK,
+    Excuse("rounding", rounding.measured_rounding),
+    Excuse("tie or kink", rounding.jumps),
+    Excuse("fewer digits", precision.fewer_digits),
+    Excuse("float32", precision.own_float32),
+    Excuse("double rounding", precision.double_rounding),
+    Excuse("cancelling layer", cancelling.cancelling_layers),
+)

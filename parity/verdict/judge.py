@@ -1,0 +1,124 @@
+"""Gives the verdict on one case: measures it, and hears the excuses."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from parity.cases.depths import Check
+from parity.cases.probes import WELL_CONDITIONED
+from parity.core.case import Case
+from parity.core.correspondence import Edge
+from parity.core.numerics import Numerics, Precision
+from parity.core.reference import Expected
+from parity.core.runs import Script
+from parity.core.words import WIDENED
+from parity.matching.draws import Bindings
+from parity.verdict.excuses.excuse import Excuse, Hearing
+from parity.verdict.excuses.order import EXCUSES, QUICK
+from parity.verdict.measuring import measure
+from parity.verdict.readings import best_reading, may_be_misread
+from parity.verdict.sides import Sides
+from parity.verdict.verdicts import Verdict, other_samplers
+
+_PLAIN = Script()
+
+
+class Judge:
+    """Judges the cases of one comparison.
+
+    A verdict depends on earlier cases only through the value map in `sides`, which holds what is chosen once. A layer's
+    fit is only ever narrowed. A draw's reading is changed only to one under which the earlier cases pass too.
+    """
+
+    def __init__(self, sides: Sides) -> None:
+        self.sides = sides
+        self._witnesses: list[tuple[Case, Numerics]] = []  # the cases with draws that have passed
+        self._searched: set[Hashable] = set()  # the draws for which no reading helps on a plain case
+        self._searches = True
+
+    def fork(self, **changes: Any) -> "Judge":
+        """A judge that starts from what this one has chosen, for other `Sides` fields. This one stays as it is."""
+        return Judge(dataclasses.replace(self.sides, **changes))
+
+    def expect(self, case: Case) -> Expected:
+        """Raises `Refused` if the reference does not take the case."""
+        return self.sides.reference.expect(case, self.sides.correspondence.values.layers)
+
+    def set_apart(self, edges: Iterable[Edge]) -> None:
+        self._choose(apart=self.sides.correspondence.values.apart.union(edges))
+
+    def verdict(self, expected: Expected, check: Check, *, final: bool = True) -> Verdict:
+        """A verdict that is not `final` may hold mismatches that rounding accounts for. It costs far less."""
+        asked = expected if check.gradients else expected.without_gradients()
+        verdict = self._judge(asked, check.numerics, _PLAIN, EXCUSES, final)
+        verdict = verdict.but(doubts=(*verdict.doubts, *self._doubts(verdict, final))).noting(*self._notes(verdict))
+        if verdict.passed:
+            self._choose(fits={**self.sides.correspondence.values.fits, **verdict.fits})
+            if verdict.bindings and not (self._witnesses and self._witnesses[-1][0] is expected.case):
+                self._witnesses.append((expected.case, verdict.numerics))
+        return verdict
+
+    def _judge(
+        self, expected: Expected, numerics: Numerics, script: Script, excuses: Sequence[Excuse], final: bool
+    ) -> Verdict:
+        def attempt(bindings: Bindings | None) -> Verdict:
+            return self._hear(measure(self.sides, expected, numerics, script, bindings), QUICK, 0, final)
+
+        verdict = attempt(None)
+        search = verdict.pairing, numerics.standard
+        if self._searches and may_be_misread(verdict) and search not in self._searched:
+            first, verdict = verdict, best_reading(verdict, attempt, functools.partial(self._holds, verdict))
+            if verdict is not first:
+                self._choose(readings=self._readings(verdict, verdict.bindings))
+            if may_be_misread(verdict) and verdict.results_differ and expected.case.probe in WELL_CONDITIONED:
+                self._searched.add(search)
+        return self._hear(verdict, excuses, len(QUICK), final)
+
+    def _hear(self, verdict: Verdict, excuses: Sequence[Excuse], start: int, final: bool) -> Verdict:
+        for number in range(start, len(excuses)):
+            again = functools.partial(self._judge, excuses=excuses[:number], final=final)
+            verdict, forgave = excuses[number].hear(verdict, Hearing(self.sides, final, again))
+            verdict = verdict.but(excuses=(*verdict.excuses, excuses[number].name)) if forgave else verdict
+        return verdict
+
+    def _holds(self, verdict: Verdict, bindings: Bindings) -> bool:
+        """Whether the cases that have passed still do, if the draws of `verdict` are read by `bindings`."""
+        other = self.fork()
+        other._choose(readings=self._readings(verdict, bindings))
+        other._searches = False
+        return not any(
+            other.verdict(other.expect(case), Check(numerics, gradients=False)).failed
+            for case, numerics in self._witnesses
+        )
+
+    def _readings(self, verdict: Verdict, bindings: Bindings) -> dict[Hashable, Any]:
+        return verdict.pairing.remember(self.sides.correspondence.values.readings, bindings)
+
+    def _choose(self, **changes: Any) -> None:
+        correspondence = self.sides.correspondence
+        values = dataclasses.replace(correspondence.values, **changes)
+        self.sides = dataclasses.replace(self.sides, correspondence=dataclasses.replace(correspondence, values=values))
+
+    def _doubts(self, verdict: Verdict, final: bool) -> Iterator[str]:
+        """What keeps the case from being a pass, or from being a mismatch."""
+        expected = verdict.expected
+        if verdict.mismatches:
+            yield from (other_samplers(*pair) for pair in verdict.pairing.translated()[:1])
+        elif final and verdict.passed:
+            is_plain = expected.case.probe in WELL_CONDITIONED and verdict.numerics.precision is Precision.FLOAT64
+            yield from filter(None, [is_plain and expected.drift()])
+            if verdict.run.no_gradients and self.sides.strictness.declared:
+                yield f"{verdict.run.no_gradients}. If it is only for inference, say so with `gradients=False`."
+
+    def _notes(self, verdict: Verdict) -> Iterator[str]:
+        survey, exact = verdict.survey, verdict.expected.exact
+        yield from exact.notes
+        if why := exact.no_gradients or verdict.run.no_gradients:
+            yield f"{why}. The port was checked on values only."
+        elif verdict.script.cotangents and self.sides.reference.description.all_frozen:
+            yield "The reference has nothing to train, so the port was checked on values, and on its inputs' gradients."
+        if survey.untraceable:
+            yield f"The port cannot be traced, so it ran without jit: {survey.untraceable}"
+        if survey.casts and not survey.stays_narrow and self.sides.strictness.allows_float32:
+            yield f"The port casts to float32 in {', '.join(survey.casts)}. {WIDENED}"
