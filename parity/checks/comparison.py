@@ -105,7 +105,7 @@ def _compare(
     vary_shapes: bool,
     seed: int,
 ) -> None:
-    if (mode := live.fixed_mode()) and mode in settings.modes:
+    if (mode := live.fixed_mode) and mode in settings.modes:
         session.note(f"The reference was traced in {mode} mode and cannot leave it, so only that mode was checked.")
         settings = dataclasses.replace(settings, modes=[mode])
     if not (judge := judge_for(session, live, port, settings, Strictness())):

@@ -39,7 +39,8 @@ class Description:
 class Rounding(NamedTuple):
     """What jitter, which is noise of the size of rounding, does to the reference.
 
-    `spreads` says how far it moves each tensor. It turns the tensors in `singular` from infinite or NaN to finite.
+    `spreads` says how far it moves each tensor. The tensors in `singular` are at the edge of being defined: it turns
+    a value there finite, or a gradient either way.
     """
 
     spreads: Mapping[Slot, float]

@@ -45,7 +45,7 @@ def _cancelling(forced: Forced, orders: Orders, start: Difference, wrong_before:
     """`orders` with the edges freed through which the difference at `start` passes, if it cancels after them."""
     passing = [start]
     for _ in range(_LONGEST_CHAIN):
-        orders = dataclasses.replace(orders, free=orders.free | {Edge(d.slot.kind, d.slot.name) for d in passing})
+        orders = orders.freeing(Edge(d.slot.kind, d.slot.name) for d in passing)
         plain = forced.look(orders)[0]
         moves = _moves(forced, orders, plain, start.slot, nudge_for(start))
         felt = [

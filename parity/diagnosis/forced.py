@@ -50,7 +50,7 @@ class Forced:
         script = offering(expected.exact, expected.rough, run.selections, verdict.numerics.standard)
         self._script = dataclasses.replace(script, numbers=verdict.script.numbers)
         self.paths = {path for path, calls in run.calls.items() if expected.exact.calls[path] == calls}
-        self.orders = Orders(free=sides.correspondence.values.apart)
+        self.orders = Orders().freeing(sides.correspondence.values.apart)
         self.passed: list[Passed] = []
         self._allowances: dict[Slot, float] = {}
         self._trials = 0
@@ -150,10 +150,12 @@ class Forced:
     def _compare(self, orders: Orders) -> tuple[list[Difference], Forcing]:
         try:
             exact, forcing = self._run(orders, self._case.gradients)
+            if forcing.recomputed:
+                raise Refused("a checkpoint cannot repeat a forced run")
         except Refused:
             if not self._case.gradients:
                 raise
-            self._case = dataclasses.replace(self._case, gradients=False)  # a checkpoint cannot repeat a forced run
+            self._case = dataclasses.replace(self._case, gradients=False)
             return self._compare(orders)
         repeat = dataclasses.replace(exact.script(), numbers=self._script.numbers)
         rough, _ = self._run(dataclasses.replace(orders, fits=forcing.fits), self._case.gradients, repeat)

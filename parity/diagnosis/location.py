@@ -109,9 +109,13 @@ def _local_blames(judge: Judge, verdict: Verdict) -> tuple[list[Blame], Counter[
     # A layer that agrees may be given something else, as a position code that reads only a length.
     loose = forced.orders.free | {Edge(Kind.LAYER_INPUT, path) for path in agreeing}
     wrong = [d for d in found if not d.ok and Edge(d.slot.kind, d.slot.name) not in loose]
-    if not any(d.slot.kind.is_gradient for d in verdict.mismatches):
-        wrong = [d for d in wrong if not d.slot.kind.is_gradient]
-    wrong = [d for d in wrong if d.error > DOUBT * d.allowance] or ([] if forced.passed else wrong)
+    plain = [d for d in wrong if d.error > DOUBT * d.allowance]
+    values, gradients = ([d for d in plain if d.slot.kind.is_gradient == which] for which in (False, True))
+    shown = {d.slot.kind.is_gradient for d in verdict.mismatches}  # whether values differ, and whether gradients do
+    if not (values or forced.passed):  # then a doubtful one is the best that there is
+        values = [d for d in wrong if not d.slot.kind.is_gradient and (False in shown or not gradients)]
+        gradients = gradients or [d for d in wrong if d.slot.kind.is_gradient and not values]
+    wrong = values + (gradients if True in shown else [])
     passed = {
         each.effect.slot: Blame(each.caller, f"its own code gives {each.path} another `{each.argument}`", each.effect)
         for each in reversed(forced.passed)

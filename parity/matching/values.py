@@ -8,7 +8,7 @@ import numpy as np
 
 from parity.core.correspondence import Correspondence, Fit
 from parity.core.layouts import layouts
-from parity.core.numerics import Precision
+from parity.core.numerics import Precision, is_inexact
 from parity.core.reference import Expected
 from parity.core.runs import Kind, Run, Slot
 from parity.core.tolerance import Difference, allowance, distance, scale_of
@@ -40,7 +40,7 @@ def align(
         if s in actuals and tolerance.covers(s, standard)
     ]
     for slot, actual in run.of(Kind.STATE).items():
-        if slot not in expected.exact.tensors and slot.name in before:  # a weight that only the port's call changes
+        if slot not in expected.exact.tensors and is_inexact(before.get(slot.name)):  # only the port changes it
             kept, scale = before[slot.name], scale_of(before[slot.name])
             found.append(Difference(slot, distance(kept, actual), allowance(0, scale, standard), scale, kept, actual))
     return Aligned(found, fits)

@@ -30,7 +30,7 @@ class Summary:
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Any:
         report = yield
         if call.when == "setup" and report.skipped and hasattr(item, "record_left_out"):
-            item.record_left_out("a mark or a fixture skips it")
+            item.record_left_out("a mark skips it")
         if call.when != "teardown" and ENTRY in item.stash:
             is_expected = call.when == "call" and report.skipped and hasattr(report, "wasxfail")
             report.parity = item.stash[ENTRY] | ({"result": EXPECTED_FAILURE} if is_expected else {})

@@ -11,7 +11,7 @@ from parity.reporting import text
 
 Data = dict[str, Any]
 RESULTS = {Status.PARITY: "parity", Status.MISMATCH: "MISMATCH", Status.UNCHECKED: "could not check"}
-LEFT_OUT, RAISES, EXPECTED_FAILURE = "left out", "reference raises", "expected failure"
+LEFT_OUT, RAISES, EXPECTED_FAILURE = "left out", "reference raises", "fails as marked"
 _PACKAGES = ("chronax-parity", "torch", "jax", "flax", "neuralforecast")
 
 

@@ -1,6 +1,7 @@
 """Lays out every table that is printed. Cells are never read as markup, and never wrapped."""
 
 import io
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -15,10 +16,13 @@ def plain_grid(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Co
 
 
 def markdown_grid(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """The cells are Markdown already, but for their bars."""
+    """The cells are Markdown already, but for their bars. They are not padded, since one may be very long."""
     from rich import box
 
-    return _lines(headings, ([cell.replace("|", r"\|") for cell in row] for row in rows), (), box=box.MARKDOWN)
+    top, _, *lines = _lines(
+        headings, ([cell.replace("|", r"\|") for cell in row] for row in rows), (), box=box.MARKDOWN
+    )
+    return [re.sub(r" +\|", " |", line) for line in (top, "|---" * len(headings) + "|", *lines)]
 
 
 def _lines(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str], **style: Any) -> list[str]:

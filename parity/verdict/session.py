@@ -165,13 +165,17 @@ class Session:
         return verdicts
 
     def _add_located(self, judge: Judge, verdict: Verdict, final: bool) -> None:
-        known = {fault.path for fault in self.faults} | {fault.caller for fault in self.faults}
+        known = {path for fault in self.faults for path in (fault.path, fault.caller) if path is not None}
         faults: Sequence[Fault] = [Fault("", "the port differs, and it could not be located")] if final else []
         with self.guard():  # the fault stands, whatever goes wrong in the search for its place
             faults = self._diagnosis.locate(judge, verdict, final)
         where: dict[str, Any] = {"case": verdict.expected.case, "numerics": verdict.numerics}
         seen = f"{verdict.numerics}, {verdict.expected.case}"
-        new = (dataclasses.replace(fault, seen=seen, **where) for fault in faults if fault.path not in known)
+        new = (
+            dataclasses.replace(fault, seen=seen, **where)
+            for fault in faults
+            if known.isdisjoint({fault.path, fault.caller})
+        )
         self.add_faults(new, judge.sides.hints)
 
     def _calibrate(self, judge: Judge, case: Case) -> bool:

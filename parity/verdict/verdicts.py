@@ -91,12 +91,13 @@ class Verdict:
             excess[d.slot.kind.is_gradient] += math.log(min(d.error, 1e300)) - math.log(max(d.allowance, 1e-300))
         return -first, excess[False], excess[True]
 
-    def _lone(self) -> tuple[list[Draw], list[Draw]]:
+    def lone_draws(self) -> tuple[list[Draw], list[Draw]]:
+        """The draws that have no counterpart: the reference's, and the port's."""
         theirs = [self.expected.exact.draws[number] for number in self.lone_in_reference]
         return theirs, [self.survey.draws[number] for number in self.lone_in_port]
 
     def _unjudgeable_draws(self) -> list[str]:
-        theirs, ours = self._lone()
+        theirs, ours = self.lone_draws()
         if not theirs:
             return []
         if self.survey.untraceable:
@@ -112,7 +113,7 @@ class Verdict:
         return [other_samplers(*next((a, b) for a in theirs for b in ours if a.family != b.family))]
 
     def _draw_faults(self) -> list[Fault]:
-        theirs, ours = self._lone()
+        theirs, ours = self.lone_draws()
         unlike = [*self.pairing.conflicts(), *zip(theirs, ours, strict=False)]
         return [
             *(Fault(a.path or b.path, f"the reference draws {a}, and the port {b}") for a, b in unlike),

@@ -23,6 +23,7 @@ class Capture:
         self.tensors: dict[Slot, np.ndarray] = {}
         self.calls: Counter[str] = Counter()
         self.stack: list[str] = [""]
+        self.recomputed = False  # whether the backward pass called a module again, as a checkpoint does
         self._disturbances = disturbances or {}
 
     def where(self) -> str:

@@ -49,7 +49,11 @@ def private_copy(module: nn.Module) -> nn.Module:
     # A weak reference cannot be made before the copy of what it points to, so a function stands in for it.
     links = [each for each in everything if isinstance(each, weakref.ref) and id(each()) in parts]
     memo |= {id(link): functools.partial(memo.get, id(link())) for link in links}
-    result = copy.deepcopy(module, memo)
+    with torch.no_grad():  # or TorchScript's copy of a parameter would send its gradient to the original
+        result = copy.deepcopy(module, memo)
+    originals = dict(module.named_parameters(remove_duplicate=False))
+    for key, parameter in result.named_parameters():
+        parameter.requires_grad = originals[key].requires_grad
     for function in functions:
         shell = memo[id(function)]
         shell.__defaults__ = function.__defaults__ and tuple(map(rebound, function.__defaults__))

@@ -133,7 +133,9 @@ class LiveExpected(Expected):
                 expected, jittered = centre.tensors[slot], run.tensors[slot]
                 if math.isfinite(gap := distance(expected, jittered)):
                     spreads[slot] = max(spreads[slot], gap)
-                elif not np.isfinite(expected).all() and np.isfinite(jittered).sum() > np.isfinite(expected).sum():
+                elif (gain := np.isfinite(jittered).sum() - np.isfinite(expected).sum()) > 0 or (
+                    gain and slot.kind.is_gradient
+                ):
                     singular.add(slot)
             if all(error <= SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
                 break

@@ -1,8 +1,8 @@
 """Forcing: the reference gets the port's values at the edges of every layer, so that no error is inherited."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ class Orders:
     free: frozenset[Edge] = frozenset()  # these are compared, but the reference goes on with its own values
     swaps: Sequence[Swap] = ()
     disturbances: Mapping[Slot, np.ndarray] = field(default_factory=dict)  # added to what the reference goes on with
+
+    def freeing(self, edges: Iterable[Edge]) -> "Orders":
+        """A layer that returns something else sends other gradients back too, so its inputs are freed as well."""
+        freed = {Edge(kind, edge.path) for edge in edges for kind in (edge.kind, Kind.LAYER_INPUT)}
+        return replace(self, free=self.free | freed)
 
 
 class Forcing(Capture):

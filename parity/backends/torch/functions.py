@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from parity.backends.torch.jitter import Jitter
 from parity.core.errors import Refused, pass_on
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
@@ -38,11 +39,13 @@ class Functions(TorchFunctionMode):
         widens: bool,
         numbers: Mapping[float, float] | None = None,
         originals: Container[int] = (),
+        jitter: Jitter | None = None,
     ) -> None:
         super().__init__()
         self.casts: set[str] = set()  # the modules that asked for float32
         self.autocast: set[str] = set()  # the modules that ran under autocast
         self.numbers: set[float] = set()
+        self._jitter = jitter
         self.saw_no_grad = self.tracks_weights = False
         self.around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # for each call
         self._where, self._widens, self._replacements, self._originals = where, widens, numbers or {}, originals
@@ -60,7 +63,8 @@ class Functions(TorchFunctionMode):
             args, kwargs = args[:3], kwargs | {"eps": _FLOAT32_EPSILON}
         self.saw_no_grad |= not torch.is_grad_enabled()
         with self.around(), self._without_autocast():
-            return pass_on(func, *args, **kwargs)
+            result = pass_on(func, *args, **kwargs)
+        return self._jitter.after_function(func, args, result) if self._jitter else result
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, float):

@@ -17,6 +17,7 @@ _SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf"})
 _SOFTPLUS = {torch.ops.aten.softplus.default: 2, torch.ops.aten.softplus_backward.default: 3}  # where the cut-off is
 # Their rounding is that of the matrix's largest element, in every element.
 _FACTORING = ("eigh", "eig", "svd", "qr", "lu_factor_ex", "cholesky_ex", "inv_ex", "solve_ex", "det", "slogdet", "pinv")
+_SPECTRAL = {torch.linalg.eigh: 0, torch.linalg.svd: 1, torch.svd: 1}  # where in the result the values are
 # Each element of the result is an element of an operand, a constant, or decided by comparing operands.
 _MOVING = _SELECTING | {
     *("clone", "copy", "_to_copy", "_unsafe_view", "_local_scalar_dense", "cat", "stack", "repeat", "flip", "roll"),
@@ -98,6 +99,23 @@ class Jitter:
             noise = self._noise_like(tensor)
             blurred = tensor - tensor * noise.abs() if saturates else tensor * (1 + noise)
             tensor.copy_(blurred if saturates else torch.where(tensor == tensor.round(), tensor, blurred))
+
+    def after_function(self, function: Any, args: Sequence[Any], result: Any) -> Any:
+        """Adds the rounding in the derivative of eigenvectors and singular vectors, which grows as two values meet.
+
+        Torch cancels the large terms before it divides by the gap, and JAX only afterwards. Where values repeat, the
+        vectors have no derivative at all, which every second run shows by a NaN.
+        """
+        if (place := _SPECTRAL.get(function)) is None or not (args and args[0].requires_grad):
+            return result
+        matrix, spectrum = args[0], result[place].detach()
+        gap = float(spectrum.diff().abs().min()) if spectrum.shape[-1] > 1 else np.inf
+        rounding = abs(self._size) * float(spectrum.abs().max())
+        moved = matrix - matrix.detach()
+        zero = (moved * self._noise_like(matrix)).sum() / ((max(gap, rounding) or 1) * self._size)
+        if gap <= spectrum.shape[-1] * rounding and self._size < 0:
+            moved.register_hook(lambda gradient: gradient * np.nan)
+        return type(result)([x if n == place else x + zero * self._noise_like(x) for n, x in enumerate(result)])
 
     def _is_given(self, value: Any) -> bool:
         return self._spares and _is_real(value) and value.untyped_storage().data_ptr() in self._given

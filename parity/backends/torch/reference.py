@@ -34,6 +34,7 @@ class LiveReference(Reference):
         with refusing():
             self.runner = TorchRunner(module, settings.call_reference, example)
         exact, self.faults = make_exact(self.runner, settings)
+        self.fixed_mode = _fixed_mode(module)
         self.description = _description(self.runner, exact)
 
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
@@ -66,14 +67,6 @@ class LiveReference(Reference):
             users[name].append(self.runner.module)
         return users
 
-    def fixed_mode(self) -> Mode | None:
-        """The mode in which the module was traced, if it was. A trace ignores `train()` and `eval()`."""
-        traced = [part for part in self.runner.module.modules() if isinstance(part, torch.jit.TopLevelTracedModule)]
-        graphs = "".join(str(part.inlined_graph) for part in traced)
-        if not any(name in graphs for name in ("dropout", "batch_norm", "rrelu")):
-            return None
-        return "train" if self.runner.was_training else "eval"
-
 
 def make_exact(runner: TorchRunner, settings: Settings) -> tuple[list[str], list[Fault]]:
     """Gives the module the exact value of each declared constant. Returns their keys, and the faults in them."""
@@ -97,3 +90,12 @@ def _description(runner: TorchRunner, exact: Collection[str]) -> Description:
     return Description(
         state.weights, layers, state.trainable, state.types, state.aliases, exact, state.frozen, padding_rows
     )
+
+
+def _fixed_mode(module: nn.Module) -> Mode | None:
+    """The mode in which the module was traced, if that matters. A trace ignores `train()` and `eval()`."""
+    traced = [part for part in module.modules() if isinstance(part, torch.jit.TopLevelTracedModule)]
+    graphs = "".join(str(part.inlined_graph) for part in traced)
+    if not any(name in graphs for name in ("dropout", "batch_norm", "rrelu")):
+        return None
+    return "train" if traced[0].training else "eval"

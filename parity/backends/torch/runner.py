@@ -45,7 +45,7 @@ class TorchRunner:
     def __init__(
         self, module: nn.Module, call: Callable[..., Any] | None = None, example: Inputs | None = None
     ) -> None:
-        self.module, self.was_training = pass_on(private_copy(module).cpu), module.training
+        self.module = pass_on(private_copy(module).cpu)
         # A context for each run. An edit to the module is made by replacing it.
         self.around: Callable[[Where], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self._call = call or (lambda module, *args, **kwargs: pass_on(module, *args, **kwargs))
@@ -91,7 +91,9 @@ class TorchRunner:
         keep_saved = allow_mutation_on_saved_tensors if self._writes_in_place else contextlib.nullcontext
         jitter = Jitter(script.jitter, precision, script.spares_given) if script.jitter else None
         operations = Operations(script, case.seed, jitter, capture.where, widens=wide and self._has_script)
-        functions = Functions(capture.where, widens=wide, numbers=script.numbers, originals=self._originals)
+        functions = Functions(
+            capture.where, widens=wide, numbers=script.numbers, originals=self._originals, jitter=jitter
+        )
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
             calls, differentiable = self._load(case, precision, jitter)
             outside = generators.watching(self._generators, case.seed, script.luck)
@@ -164,6 +166,7 @@ class TorchRunner:
 
     def _enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         if self._is_backward:
+            self._capture.recomputed = True
             return self._capture.stack.append(path)
         return self._capture.enter(path, module, args, kwargs)
 

@@ -38,7 +38,8 @@ class State:
         values = {key: snapshot(source.get(key, tensor)) for key, tensor in self._tensors.items()}
         self.weights = {key: values[self.aliases.get(key, key)] for key in stored}
         self.unstored = {key: value for key, value in values.items() if key not in stored}
-        parameters = {key: tensor for key, tensor in self._tensors.items() if isinstance(tensor, nn.Parameter)}
+        ids = {id(parameter) for parameter in module.parameters()}
+        parameters = {key: tensor for key, tensor in self._tensors.items() if id(tensor) in ids}
         self.trainable = {key for key, tensor in parameters.items() if tensor.requires_grad}
         self.frozen = set(parameters) - self.trainable
         self._saved = [(part, dict(vars(part)), _slots(part)) for part in module.modules()]

@@ -100,10 +100,12 @@ class Catalogue(Capture):
                 alike[path, name, change[:-1]][site] = change
         for (path, name, _), changes_at in alike.items():
             first, *others = changes_at.values()
+            # What a layer does to its input in place shows in its caller.
+            paths = (path, self._visits[path].caller) if first.flaw is Flaw.IN_PLACE else (path,)
             if others:
-                yield Edit(*first[:-1], (path,), rewriting(path, name, changes_at, first), source=f"every {name}")
+                yield Edit(*first[:-1], paths, rewriting(path, name, changes_at, first), source=f"every {name}")
             for site, change in changes_at.items():
-                yield Edit(*change[:-1], (path,), rewriting(path, name, [site], change), source=site.shown)
+                yield Edit(*change[:-1], paths, rewriting(path, name, [site], change), source=site.shown)
 
 
 def _proposed(rule: Rule, call: Call, result: Any) -> list[Change]:

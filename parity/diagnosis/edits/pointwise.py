@@ -82,7 +82,8 @@ def in_place(call: Call, result: Any) -> Iterator[Change]:
     def on_copy(call: Call, now: str) -> Any:
         return call.on(call.x.clone())
 
-    if call.kwargs.get("inplace") or getattr(call.function, "__name__", "") in _AUGMENTED:
+    is_in_place = call.kwargs.get("inplace") or getattr(call.function, "__name__", "") in _AUGMENTED
+    if is_in_place and is_float_tensor(result):
         was, now = "overwritten (it works in place)", "left as it is"
         yield Change(Flaw.IN_PLACE, f"the input of {call.name}", was, now, on_copy)
 

@@ -17,7 +17,7 @@ _UNBIASED, _BIASED = "n - 1", "n"
 def epsilon(call: Call, result: Any) -> Iterator[Change]:
     if position := _EPSILON_AT.get(call.name):
         was = call.get(position, "eps")
-        was = torch.finfo(result.dtype).eps if was is None else float(was)
+        was = torch.finfo(torch.float32).eps if was is None else float(was)
         yield Change(Flaw.EPSILON, "epsilon", was, 1e-5 if was == 1e-6 else 1e-6, setting(position, "eps"))
 
 

@@ -12,6 +12,9 @@ def idle_draws(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
     """A port that skips a layer with `where` still makes its draws, and a reference may draw for a rate of 0."""
     theirs = tuple(number for number in verdict.lone_in_reference if verdict.expected.depends_on(number))
     ours = tuple(number for number in verdict.lone_in_port if _port_depends_on(number, verdict, hearing))
+    families = [{draw.family for draw in draws} for draws in verdict.lone_draws()]
+    if (theirs or ours) and all(families) and families[0] != families[1]:
+        return verdict, False  # these may be two samplers for one thing, of which one seems idle only by luck
     if theirs != verdict.lone_in_reference:
         verdict = verdict.noting("The reference makes draws that affect nothing, and the port does not make them.")
     forgave = (theirs, ours) != (verdict.lone_in_reference, verdict.lone_in_port)

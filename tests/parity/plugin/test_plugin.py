@@ -70,7 +70,7 @@ def test_ports_are_collected_wherever_a_file_holds_them(project):
         (f"a, b = doubling(), doubling({ABSENT})", "--parity-complete", 2, "allows nothing to be left out"),
         (f"a = doubling({ABSENT})", "", 2, "Left out: 1 of 1"),
         ("import pytest\na, pytestmark = doubling(), pytest.mark.skip", "", 2, "because a mark skips it"),
-        ("import pytest\na, pytestmark = doubling(3), pytest.mark.xfail", "", 1, "MISMATCH"),
+        ("import pytest\na, pytestmark = doubling(3), pytest.mark.xfail", "--parity-complete", 2, "expects it to fail"),
         ("a = doubling(configs=parity.options(n=[1]).filter(lambda c: False))", "", 2, "gives no config"),
         ("a = parity.Replay('a', port=print, files=[])", "", 2, "The list of recordings is empty"),
     ],
@@ -231,3 +231,57 @@ def test_parity_check(project, monkeypatch, arguments, status, said):
     outcome = project.run(f"parity check {arguments}")
     assert said in outcome.text
     assert outcome.status == status
+
+
+@pytest.mark.parametrize(
+    ("factor", "mark", "status", "said"),
+    [(3, "xfail", 0, "1 xfailed"), (2, "xfail", 0, "1 xpassed"), (2, "xfail(strict=True)", 1, "1 failed")],
+)
+def test_a_port_marked_xfail_ends_as_any_test_does(project, factor, mark, status, said):
+    project.write(f"import pytest\na, pytestmark = doubling({factor}), pytest.mark.{mark}")
+    outcome = project.run("pytest --parity-report=r.json")
+    assert (outcome.status, said in outcome.text) == (status, True), outcome.text
+    assert (project.json("r.json")["status"] == 0) == (said == "1 xpassed")
+
+
+def test_fixtures_run_around_a_port(project):
+    project.write(
+        """
+        import pytest
+        FACTORS = [3]
+        pytestmark = pytest.mark.usefixtures("asked_for")
+
+        @pytest.fixture(autouse=True)
+        def mended():
+            FACTORS[0] = 2
+            yield
+            open("torn down", "w").close()
+
+        @pytest.fixture
+        def asked_for():
+            open("set up", "w").close()
+
+        a = doubling(port=lambda c, rngs: Torch(lambda m, x: FACTORS[0] * x))
+        """
+    )
+    assert project.run("pytest").status == 0
+    assert {"set up", "torn down"} <= {path.name for path in project.folder.iterdir()}
+
+
+def test_a_truncated_file_in_the_compile_cache_is_no_fault(project):
+    project.write("a = doubling(port=lambda c, rngs: Flax(lambda m, x: 2 * x))")
+    assert project.run("pytest -W error").status == 0
+    files = list((project.folder / ".pytest_cache/d/parity-xla").glob("*-cache"))
+    assert files
+    for file in files:
+        file.write_bytes(file.read_bytes()[:20])
+    assert project.run("pytest -W error").status == 0
+
+
+def test_a_claim_that_the_reference_raises_is_not_listed_as_parity(project):
+    project.write(
+        "a = parity.Raises(reason='', reference=lambda c: 1 / 0, inputs=lambda c: [], error=ArithmeticError, match='zero')"
+    )
+    outcome = project.run("pytest")
+    assert outcome.status == 0
+    assert outcome.after("mine: a").split()[:3] == ["torch", "reference", "raises"]

@@ -134,7 +134,7 @@ def test_a_rounded_constant_is_allowed_for_as_it_is_live(project):
 def test_no_case_is_saved_that_would_replay_green(project):
     project.write("""
         patch = lambda module, c: setattr(module, "_forward", lambda m, x: 3 * x)
-        mine = doubling(3, deviations=[parity.Deviation("triple", reason="", error=KeyError, match="x", patch=patch, shows=lambda c: False)])
+        mine = doubling(3, deviations=[parity.Deviation("triple", reason="", patch=patch, shows=lambda c: False)])
     """)
     outcome = project.run("pytest")
     assert "shows outside its condition" in outcome.after("1. ")
@@ -200,7 +200,7 @@ def test_a_config_gets_its_classes_from_the_port_alone(project):
 def test_what_cannot_be_recorded_or_replayed(project, command, said):
     project.write("""
         mine, other, opaque = doubling(), doubling(), doubling(configs=parity.options(dtype=[torch.float32]))
-        crash = parity.Raises(reason="", reference=print, inputs=print)
+        crash = parity.Raises(reason="", error=KeyError, match="x", reference=print, inputs=print)
     """)
     project.write("mine = doubling(deviations=[parity.Deviation('new', reason='', patch=print)])", "test_more.py")
     project.write("__import__('pytest').importorskip('not_installed')", "test_skips.py")

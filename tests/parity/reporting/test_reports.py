@@ -1,5 +1,6 @@
 """Every form of a report, from one `Report`."""
 
+import dataclasses
 import json
 from html.parser import HTMLParser
 
@@ -48,7 +49,8 @@ def full_report(word):
         config=word,
         command=word,
     )
-    report.replay, report.set_aside[word], report.worst["float64"] = word, 1, np.inf
+    report = dataclasses.replace(report, replay=word)
+    report.set_aside[word], report.worst["float64"] = 1, np.inf
     report.layers = [LayerResult(word, "float64", np.inf, 1e-13), LayerResult(word, "float32", 0.0, 1e-6)]
     report.deviations = [DeviationResult(word, word, True, word, 1, Rearrangement(word, (2, 2), [0, 2, 1, 3]))]
     report.forecasts = [Forecast(word, [word] * 3, [1, 2, 3], [np.nan, 2, 2], np.array([np.nan, 2, np.inf]))]

@@ -217,7 +217,7 @@ def test_a_search_that_raises_leaves_the_fault_reported(monkeypatch):
     monkeypatch.setattr(causes, "fit", None)
     report = check(IN_EVAL["GELU"][0]())
     assert [fault.cause for fault in report.faults] == [None]
-    assert "The search for a cause in the top module raised TypeError" in str(report)
+    assert "The search for a cause in the top module stopped. parity itself failed" in str(report)
 
 
 def test_a_failing_port_gets_its_cause_at_the_smallest_config():
