@@ -36,13 +36,13 @@ def _time_sample(way: str) -> float:
     import jax
     import neuralforecast  # noqa: F401
 
-    from parity.backends.jax import runner
+    from parity.backends.jax import backend
     from parity.checks.gate import check
     from parity.suites import test_informer_layers
 
-    compilers: dict[str, Any] = {"ours": runner.quick_jit, "jit": jax.jit, "eager": lambda function: function}
+    compilers: dict[str, Any] = {"ours": backend.quick_jit, "jit": jax.jit, "eager": lambda function: function}
     start = time.perf_counter()
-    with mock.patch.object(runner, "quick_jit", compilers[way]):
+    with mock.patch.object(backend, "quick_jit", compilers[way]):
         for name in SAMPLE:
             report = check(getattr(test_informer_layers, name))
             if not report.ok:

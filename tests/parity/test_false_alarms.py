@@ -116,19 +116,32 @@ FAMILIES = [
 ]
 
 
-# XLA rounds one value in two ways: before an RMS norm of width 1, and in a softmax of scores near 1e9.
-HARD = [160, 178, 451]
-
-
-@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("PARITY_COMPARISONS", len(FAMILIES)))), *HARD}))
-def test_right_port_passes(seed, pytestconfig):
+def compare_right_port(family, seed, config):
     random.seed(seed)
     torch.manual_seed(seed)
     width, (batch, length) = random.choice([1, 2, 3, 8]), random.choice([(1, 2), (2, 2), (3, 7)])
-    reference, port = FAMILIES[seed % len(FAMILIES)](width)
+    reference, port = family(width)
     example = np.random.default_rng(seed).standard_normal((batch, length, width), np.float32)
-    with compile_cache(pytestconfig):
-        report = parity.compare(
+    with compile_cache(config):
+        return parity.compare(
             reference, port, example if seed % 5 else np.ones_like(example), seed=seed, vary_shapes=False
         )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PARITY_COMPARISONS", len(FAMILIES)))))
+def test_right_port_passes(seed, pytestconfig):
+    report = compare_right_port(FAMILIES[seed % len(FAMILIES)], seed, pytestconfig)
+    assert report.ok, str(report)
+
+
+ROUNDED_TWICE = {
+    "before an RMS norm of width 1": (group_and_rms_norms, 160),
+    "before an RMS norm of width 1, on another example": (group_and_rms_norms, 178),
+    "in a softmax of scores near 1e9": (saturated_softmax, 451),
+}
+
+
+@pytest.mark.parametrize(("family", "seed"), ROUNDED_TWICE.values(), ids=ROUNDED_TWICE)
+def test_xla_may_round_one_value_in_two_ways(family, seed, pytestconfig):
+    report = compare_right_port(family, seed, pytestconfig)
     assert report.ok, str(report)
