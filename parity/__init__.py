@@ -12,10 +12,12 @@ from parity.reporting import rendering
 Report.renderer = rendering
 
 if TYPE_CHECKING:
+    from parity.cases.inputs import call as call
     from parity.cases.inputs import floats as floats
     from parity.cases.inputs import integers as integers
     from parity.cases.inputs import mask as mask
     from parity.cases.inputs import positive as positive
+    from parity.cases.inputs import returned as returned
     from parity.checks.comparison import assert_parity as assert_parity
     from parity.checks.comparison import compare as compare
     from parity.checks.declarations import Deviation as Deviation
@@ -32,7 +34,7 @@ _NAMES = {
     "checks.comparison": ["assert_parity", "compare"],
     "checks.declarations": ["Deviation", "Port", "Raises", "Replay", "options"],
     "checks.gate": ["check"],
-    "cases.inputs": ["floats", "integers", "mask", "positive"],
+    "cases.inputs": ["call", "floats", "integers", "mask", "positive", "returned"],
     "core.report": ["Report"],
     "core.settings": ["Settings"],
     "weights_transfer": ["export", "transplant"],

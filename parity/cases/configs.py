@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +19,7 @@ from parity.cases.profiles import Profile
 Config = Any
 
 _POOL = 120
-_TRIES = 10 * _POOL  # a strategy may reject most of what it draws
+_TRIES = 30 * _POOL  # a strategy may reject most of what it draws
 _BYTES = 2048
 _FEW_VALUES = 3  # an integer option with no more is covered value by value
 _SHRINK_SECONDS = 120
@@ -38,7 +38,7 @@ class _Fails(Exception):
     """Tells Hypothesis that a config fails."""
 
 
-def draw_pool(configs: st.SearchStrategy[Config], seed: int) -> list[Config]:
+def draw_pool(configs: st.SearchStrategy[Config], seed: int, size: int = _POOL) -> list[Config]:
     """The simplest config, and then those that a stream of random bytes gives.
 
     Hypothesis's own generator mixes in the literals of whichever modules are imported. With it, the same seed would give
@@ -47,7 +47,7 @@ def draw_pool(configs: st.SearchStrategy[Config], seed: int) -> list[Config]:
     drawn = _simplest(configs)
     if drawn:
         test = hypothesis.settings(_SETTINGS)(hypothesis.given(configs)(lambda config: drawn.append(config)))
-        for data in itertools.takewhile(lambda _: len(drawn) < _POOL, _streams(seed)):
+        for data in itertools.takewhile(lambda _: len(drawn) < size, _streams(seed)):
             test.hypothesis.fuzz_one_input(data)  # type: ignore[attr-defined]
     return list({repr(config): config for config in drawn}.values())
 
@@ -96,10 +96,20 @@ def cover(
 ) -> list[Config]:
     """Configs from `pool` that, with `given`, hold each value of each option and each condition true and false.
 
-    A size counts as 1, odd or even. Between configs that add as much, the one that adds more pairs of values wins.
+    They also hold each pair of values of the options that the profile pairs. A size counts as 1, odd or even.
     """
-    traits = _traits([*given, *pool], conditions)
+    traits: list[set[Any]] = _traits([*given, *pool], conditions)
     pairs = [set(itertools.combinations(sorted(own), 2)) for own in traits]
+    values = Counter(name for name, _ in set().union(*traits))
+    paired = {
+        name
+        for name, number in values.items()
+        if 1 < number <= profile.pairs_up_to and not name.startswith("condition")
+    }
+    traits = [
+        own | {(a, b) for a, b in both if a[0] != b[0] and paired >= {a[0], b[0]}}
+        for own, both in zip(traits, pairs, strict=True)
+    ]
     seen, seen_pairs = set().union(*traits[: len(given)]), set().union(*pairs[: len(given)])
     chosen: list[int] = []
     left = list(range(len(given), len(traits)))

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from parity.cases.inputs import Floats, Integers
+from parity.cases.inputs import Floats, Integers, Leaf, Mask
 from parity.core.arrays import snapshot
-from parity.core.case import Inputs
+from parity.core.case import Case, Inputs
 
 EXAMPLE = "example"
 
@@ -44,18 +44,29 @@ WELL_CONDITIONED = frozenset({"normal", "wide", "tiny"})
 TYING = frozenset({"partly constant", "spiky", "constant", "zero"})
 
 
+def is_plain(case: Case) -> bool:
+    """Whether nothing about `case` was chosen to strain the arithmetic."""
+    return case.probe in WELL_CONDITIONED and not case.extreme
+
+
 def draw_inputs(spec: Inputs, probe: str, seed: int) -> tuple[Inputs, frozenset[str]]:
     """Values for `spec`, and the names of those that are discrete. Arrays in `spec` stay as they are."""
     generator = np.random.default_rng([seed, 4])
 
     def draw(leaf: Any) -> Any:
-        if isinstance(leaf, Integers):
-            return leaf.example if probe == EXAMPLE and leaf.example is not None else leaf.draw(generator)
-        return _floats(leaf, probe, generator) if isinstance(leaf, Floats) else snapshot(leaf)
+        if isinstance(leaf, Floats):
+            return _floats(leaf, probe, generator)
+        if not isinstance(leaf, Leaf):
+            return snapshot(leaf)
+        if leaf.example is not None and (probe == EXAMPLE or isinstance(leaf, Mask) or getattr(leaf, "guessed", False)):
+            return leaf.example
+        return (
+            leaf.draw(generator) if isinstance(leaf, Integers) else leaf.holding(generator.integers(2, size=leaf.shape))
+        )
 
     def discrete(leaf: Any) -> Any:
-        is_fixed = not isinstance(leaf, Floats | Integers)
-        return np.zeros(()) if isinstance(leaf, Integers) or (is_fixed and looks_discrete(snapshot(leaf))) else None
+        is_whole = not isinstance(leaf, Floats) and (isinstance(leaf, Leaf) or looks_discrete(snapshot(leaf)))
+        return np.zeros(()) if is_whole else None
 
     return jax.tree.map(draw, spec), frozenset(jax.tree.map(discrete, spec).arrays())
 
@@ -74,5 +85,4 @@ def _floats(spec: Floats, probe: str, generator: np.random.Generator) -> np.ndar
 
     if spec.example is not None and np.iscomplexobj(spec.example):
         return np.asarray(part() + 1j * part(), np.complex64)
-    values = part()
-    return np.asarray(values if spec.signed else np.where(values == 0, 1, np.abs(values)), np.float32)
+    return np.asarray(spec.holding(part()), np.float32)

@@ -11,6 +11,8 @@ from typing import Any
 class Profile:
     fewest_configs: int
     covers: bool = True  # whether to go on until every option's values have run
+    pairs_up_to: int = 2  # and every pair of values of two options that have at most this many each
+    pool: int = 120  # how many configs Hypothesis draws to choose from
     thorough_configs: int = 1  # these get gradients in every mode and precision
     full_size: bool = True
     explores: bool = False  # whether each run takes a new seed
@@ -24,7 +26,7 @@ class Profile:
 PROFILES = {
     "quick": Profile(1, covers=False, full_size=False),
     "ci": Profile(2),
-    "deep": Profile(20, thorough_configs=sys.maxsize, explores=True),
+    "deep": Profile(20, pairs_up_to=sys.maxsize, pool=1500, thorough_configs=sys.maxsize, explores=True),
 }
 
 

@@ -7,39 +7,35 @@ import numpy as np
 
 from parity.core.numerics import is_inexact
 from parity.core.reference import Description
+from parity.core.runs import is_statistic
 
 _SPREAD = 0.3
 
 
 def draw_weights(
-    reference: Description, held: Collection[str], seed: int, *, wide: bool = False
+    reference: Description, keys: Collection[str], seed: int, *, wide: bool = False
 ) -> dict[str, np.ndarray]:
-    """The state dict with new trainable weights and running statistics. Constants, ties and padding rows stay.
+    """The state dict with new values for `keys`. Ties and padding rows stay.
 
-    If the whole reference is frozen, the parameters that are `held` by the port are drawn. A weight that is all of one
-    sign may have to be, so it keeps that sign, unless the draw is `wide`.
+    A weight that is all of one sign may have to be, so it keeps that sign, unless the draw is `wide`.
     """
     generator = np.random.default_rng([seed, 3])
-    parameters = (
-        set(reference.frozen) & set(held) - set(reference.exact) if reference.all_frozen else reference.trainable
-    )
     drawn = dict(reference.weights)
     for key, value in reference.weights.items():
-        is_statistic = key.rpartition(".")[2].startswith("running_")
-        if key not in reference.aliases and is_inexact(value) and (key in parameters or is_statistic):
-            drawn[key] = _like(value, generator, is_statistic, wide)
+        if key not in reference.aliases and is_inexact(value) and key in keys:
+            drawn[key] = _like(value, generator, wide and not is_statistic(key))
             if (row := reference.padding_rows.get(key)) is not None:
                 drawn[key][row] = value[row]
     return drawn | {alias: drawn[key] for alias, key in reference.aliases.items()}
 
 
-def _like(value: np.ndarray, generator: np.random.Generator, is_statistic: bool, wide: bool) -> np.ndarray:
+def _like(value: np.ndarray, generator: np.random.Generator, wide: bool) -> np.ndarray:
     noise = np.asarray(generator.standard_normal(value.shape, np.float32))
     if np.iscomplexobj(value):
         noise = noise + 1j * generator.standard_normal(value.shape, np.float32)
     elif _has_one_sign(value):
         size = np.maximum(np.abs(value), _SPREAD) * np.exp(_SPREAD * noise)
-        return noise if wide and not is_statistic else np.asarray(np.sign(value) * size, np.float32)
+        return noise if wide else np.asarray(np.sign(value) * size, np.float32)
     fan_in = math.prod(value.shape[1:])
     return np.asarray(noise * (fan_in**-0.5 if value.ndim > 1 and fan_in else _SPREAD))
 

@@ -1,22 +1,26 @@
 """`compare` and `assert_parity`: one reference, one port, one example input."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 from flax import nnx
 from torch import nn
 
 from parity.backends.torch.reference import LiveReference
-from parity.cases.depths import EXACT_VALUES, FULL, Check
+from parity.cases.depths import FULL, THOROUGH, Check
+from parity.cases.domains import check_names, declared, domain_of
 from parity.cases.drawing import CaseSource
 from parity.cases.examples import Example
+from parity.cases.informant import accepted
+from parity.cases.inputs import Floats, described, later_calls, plain_names, resized
 from parity.cases.probes import EXAMPLE, PROBES
+from parity.checks.exploring import SEQUENCE_PROBES, Exploration
 from parity.checks.judging import judge_for
 from parity.checks.training.steps import STEPS, train
 from parity.core.arrays import snapshot
-from parity.core.case import Inputs
+from parity.core.case import Case, Inputs
 from parity.core.errors import Refused
 from parity.core.isolation import isolated
 from parity.core.numerics import FLOAT64
@@ -30,15 +34,6 @@ from parity.verdict.session import IfRefused, Session, Trial
 from parity.verdict.sides import Strictness
 
 
-class _Wanted(NamedTuple):
-    """A case that is still to be drawn. One that is `resized` checks float64 values only, which is one compilation."""
-
-    spec: Inputs
-    probe: str
-    mode: str
-    resized: bool = False
-
-
 def compare(
     reference: nn.Module,
     port: nnx.Module,
@@ -46,7 +41,6 @@ def compare(
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
     probes: bool = True,
-    vary_shapes: bool = True,
     seed: int = 0,
     **settings: Any,
 ) -> Report:
@@ -60,8 +54,7 @@ def compare(
         port: The NNX module. Its weights do not matter: it gets the reference's.
         args: An example of the positional arguments: NumPy, torch or JAX arrays, plain values, or trees of them.
         kwargs: An example of the keyword arguments.
-        probes: Whether to go beyond the example, to other scales, offsets, constants and shapes.
-        vary_shapes: Whether the port must take the other lengths and batch sizes that the reference takes.
+        probes: Whether to go beyond the example, to other values, masks, shapes and sequences of calls.
         seed: Fixes the weights, probes and draws.
         settings: Any field of `parity.Settings`.
     """
@@ -69,7 +62,7 @@ def compare(
     options, session = Settings(**settings), Session(IN_FULL)
     with isolated(), session.guard():
         inputs = jax.tree.map(snapshot, Inputs(args, dict(kwargs or {})))
-        _compare(session, LiveReference(reference, options, inputs), port, inputs, options, probes, vary_shapes, seed)
+        _compare(session, LiveReference(reference, options, inputs), port, inputs, options, probes, seed)
     return session.report()
 
 
@@ -102,7 +95,6 @@ def _compare(
     inputs: Inputs,
     settings: Settings,
     probes: bool,
-    vary_shapes: bool,
     seed: int,
 ) -> None:
     if (mode := live.fixed_mode) and mode in settings.modes:
@@ -112,46 +104,56 @@ def _compare(
         return
     cases = judge.sides.cases
     assert cases
+    calls = [inputs, *(jax.tree.map(snapshot, call) for call in later_calls(settings.then))]
+    cases.expect_later(calls)
+    arrays = Case({}, tuple(calls), EXAMPLE).arrays()
+    check_names(settings.domains, [*arrays, *plain_names(inputs)], list(live.description.weights))
+    given = {name: declared(domain, x) for name, x in arrays.items() if (domain := domain_of(name, settings.domains))}
     try:
-        example = Example(live, cases, inputs)
+        example = Example(live, cases, calls[:1], given, infers=probes)
+        later = Example(live, cases, calls, given, infers=probes).specs if len(calls) > 1 else ()
     except Refused as refusal:
         return session.cannot_check(f"On the example, {refusal}")
     if settings.channels_last is None and not settings.call_port and example.channels_first:
         judge = _in_best_layout(session, judge, port, example, settings)
-    wanted = list(_wanted(example, settings, probes, vary_shapes))
-    first = seed * len(wanted)
-    session.run(judge, (_trial(cases, each, first + number) for number, each in enumerate(track(wanted, "cases"))))
+    specs: dict[str, Inputs] = {mode: _trainable(live, cases, example.specs[0], mode) for mode in settings.modes}
+    wanted = [(mode, probe) for mode in settings.modes for probe in (EXAMPLE, *(PROBES if probes else ()))]
+    first = seed * (len(wanted) + 1)
+    drawn = (cases.draw(specs[m], p, m, first + n) for n, (m, p) in enumerate(track(wanted, "cases")))
+    session.run(judge, (Trial(_marked(case, specs[case.mode]), FULL, IfRefused.OUT_OF_SCOPE) for case in drawn))
+    exploring = Exploration(session, judge, live, settings, specs, THOROUGH, first + len(wanted))
+    exploring.declared_sequence(later, (EXAMPLE, *(SEQUENCE_PROBES if probes else ())))
+    if probes:
+        exploring.values(plain_numbers=True)
+        exploring.shapes()
+        exploring.repeated_calls()
+        exploring.search()
     if probes or settings.optimizers:
-        specs, probe = {each.mode: each.spec for each in wanted if not each.resized}, "normal" if probes else EXAMPLE
+        probe = "normal" if probes else EXAMPLE
         train(session, judge, settings, lambda mode, step: cases.draw(specs[mode], probe, mode, seed * STEPS + step))
     session.explain(judge)
-    if example.kept and probes:
-        session.note(f"{', '.join(example.kept)} held only whole numbers, and so was kept as a mask or as indices.")
 
 
-def _wanted(example: Example, settings: Settings, probes: bool, vary_shapes: bool) -> Iterator[_Wanted]:
-    for mode in settings.modes:
-        spec = example.spec()
-        if mode == "train" and not example.accepts(spec, EXAMPLE, mode):
-            spec = example.larger_batch() if example.accepts(example.larger_batch(), EXAMPLE, mode) else spec
-        yield from (_Wanted(spec, probe, mode) for probe in (EXAMPLE, *(PROBES if probes else ())))
-    for spec in example.variants() if probes and vary_shapes else ():
-        yield _Wanted(spec, "normal", settings.modes[0], resized=True)
+def _trainable(live: LiveReference, cases: CaseSource, spec: Inputs, mode: str) -> Inputs:
+    """`spec`, or the same with three samples in place of one, if a BatchNorm cannot train on that."""
+    larger = resized(spec, {(name, 0): 3 for name, leaf in described(spec).items() if leaf.shape[:1] == (1,)})
+    for each in (spec, larger) if mode == "train" else ():
+        if accepted(live, cases.draw(each, EXAMPLE, mode, 0)):
+            return each
+    return spec
 
 
-def _trial(cases: CaseSource, wanted: _Wanted, seed: int) -> Trial:
-    case = cases.draw(wanted.spec, wanted.probe, wanted.mode, seed, gradients=not wanted.resized)
-    if wanted.resized:
-        shapes = ", ".join(str(list(array.shape)) for array in case.arrays().values())
-        case = dataclasses.replace(case, remark=f"resized to {shapes}")
-    return Trial(case, EXACT_VALUES if wanted.resized else FULL, IfRefused.OUT_OF_SCOPE)
+def _marked(case: Case, spec: Inputs) -> Case:
+    """`case`, naming the inputs that its probe has varied."""
+    varied = [name for name, leaf in described(spec).items() if isinstance(leaf, Floats) and case.probe != EXAMPLE]
+    return dataclasses.replace(case, varied=tuple(varied))
 
 
 def _in_best_layout(session: Session, plain: Judge, port: nnx.Module, example: Example, settings: Settings) -> Judge:
     """A port of a convolutional network may take its channels last, as NNX layers do. One case tells which it does."""
     assert plain.sides.cases
     try:
-        expected = plain.expect(plain.sides.cases.draw(example.spec(), "normal", settings.modes[0], 0))
+        expected = plain.expect(plain.sides.cases.draw(example.specs[0], "normal", settings.modes[0], 0))
     except Refused:
         return plain
 
@@ -168,5 +170,6 @@ def _in_best_layout(session: Session, plain: Judge, port: nnx.Module, example: E
     moved = judge_for(Session(IN_FULL), plain.sides.reference, port, other, plain.sides.strictness)
     if not moved or merit(moved) <= as_given:
         return plain
+    moved = moved.fork(cases=plain.sides.cases)
     session.note("The port takes its channels last, where the reference takes them on axis 1.")
     return moved

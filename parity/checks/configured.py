@@ -10,10 +10,12 @@ import jax
 
 from parity.backends.torch.reference import LiveReference
 from parity.cases.depths import AS_USED, THOROUGH, Check, Depth
+from parity.cases.domains import check_names
 from parity.cases.drawing import CaseSource
-from parity.cases.inputs import Floats, floats
+from parity.cases.inputs import Floats, floats, later_calls, plain_names
 from parity.cases.probes import EXAMPLE, PROBES, draw_inputs
 from parity.checks.declarations import Config, Declaration, Deviation, Port, Raises
+from parity.checks.exploring import SEQUENCE_PROBES, Exploration
 from parity.checks.judging import judge_for
 from parity.checks.training.steps import STEPS, train
 from parity.core.backend import Ability
@@ -25,13 +27,23 @@ from parity.verdict.sides import Strictness
 
 
 def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
-    """`inputs` gives a list of arguments or just one. A tuple of sizes stands for `floats` of that shape."""
+    """`inputs` gives a list of arguments, just one, or a `parity.call`."""
+    given = declaration.inputs(config)
+    if not isinstance(given, Inputs):
+        given = Inputs(tuple(given) if isinstance(given, list | tuple) and not _is_shape(given) else (given,), {})
+    return _with_shapes(given)
 
-    def is_shape(value: Any) -> bool:
-        return type(value) is tuple and bool(value) and all(type(size) is int for size in value)
 
-    given = jax.tree.map(lambda x: floats(*x) if is_shape(x) else x, declaration.inputs(config), is_leaf=is_shape)
-    return Inputs(tuple(given) if isinstance(given, list | tuple) else (given,), {})
+def _with_shapes(call: Inputs) -> Inputs:
+    """A tuple of sizes stands for `floats` of that shape."""
+    args, kwargs = jax.tree.map(
+        lambda x: floats(*x) if _is_shape(x) else x, [[*call.args], call.kwargs], is_leaf=_is_shape
+    )
+    return Inputs(tuple(args), kwargs)
+
+
+def _is_shape(value: Any) -> bool:
+    return type(value) is tuple and bool(value) and all(type(size) is int for size in value)
 
 
 def probes_for(spec: Inputs) -> list[str]:
@@ -69,6 +81,9 @@ class PortAtConfig:
         self.spec = input_spec(port, config)
         self.probes = probes_for(self.spec)
         self._cases: CaseSource = judge.sides.cases
+        self._later = [_with_shapes(call) for call in later_calls(port.then(config))] if port.then else []
+        self._cases.expect_later(self._later)
+        check_names(port.domains, plain_names(self.spec), list(judge.sides.reference.description.weights))
         if Ability.UNFUSED not in judge.sides.port.abilities:  # it is not compiled, so every check is cheap
             depth = THOROUGH
         elif len(port.modes) == 1 or not judge.sides.port.has_modes(self.spec):
@@ -98,6 +113,19 @@ class PortAtConfig:
                 case = self.case(probe, mode, gradients=any(check.gradients for check in self._depth[mode]))
                 is_first = (probe, mode) == (self.probes[0], self.port.modes[0])
                 yield Trial(case, checks or self._depth[mode], IfRefused.UNCHECKED if is_first else IfRefused.SET_ASIDE)
+
+    def explore(self, session: Session, *, shapes: bool, judge: Judge | None = None) -> None:
+        """Goes beyond the probes. Other `shapes` cost compilations, so they are not tried at every config."""
+        live: Any = self.judge.sides.reference
+        specs: dict[str, Inputs] = dict.fromkeys(self.port.modes, self.spec)
+        seed = case_seed(self.seed, "", "", self.config)
+        exploring = Exploration(session, judge or self.judge, live, self.port, specs, self._depth, seed)
+        exploring.declared_sequence([self.spec, *self._later] if self._later else (), SEQUENCE_PROBES)
+        exploring.values()
+        if shapes:
+            exploring.shapes()
+        exploring.repeated_calls()
+        exploring.search()
 
     def train(self, session: Session) -> None:
         def draw(mode: str, step: int) -> Case:

@@ -93,6 +93,7 @@ class Port(_Drawn):
         full_size: A config of realistic size. It is compiled as users compile it.
         recordings: Files from `parity record`. They stand in for the reference where what it `requires` is missing.
         allow_float32: Whether a side that rounds to float32 by itself may be judged in float32.
+        must_reach: Globs of source files in which every branch has to go both ways, or have a stated reason.
         own_initialisation: Globs of the reference's keys that start otherwise in the port, on purpose. Every other
             tensor must start with the reference's constant, or from its distribution.
     """
@@ -103,6 +104,7 @@ class Port(_Drawn):
     allow_float32: bool = False
     recordings: Sequence[str | PathLike[str]] | None = None
     own_initialisation: Sequence[str] = ()
+    must_reach: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from chronax.transplant import matches
 from parity.cases.configs import cover, draw_pool, shrink
 from parity.cases.depths import AS_USED, LIGHT, THOROUGH, Check, Depth
 from parity.cases.probes import PROBES
@@ -43,7 +44,7 @@ def choose_configs(declaration: Port | Raises, effort: Effort) -> tuple[list[Con
     """The pool that Hypothesis drew, and the configs to run. The drawn ones come first, since they can be shrunk."""
     if effort.only is not None:
         return [], [effort.only]
-    pool = draw_pool(declaration.configs, effort.seed)
+    pool = draw_pool(declaration.configs, effort.seed, effort.profile.pool)
     conditions = [deviation.shows for deviation in getattr(declaration, "deviations", ())]
     return pool, [*cover(pool, declaration.examples, conditions, effort.profile), *declaration.examples]
 
@@ -64,6 +65,8 @@ def _check_port(port: Port, effort: Effort) -> Report:
         depth, was_clean = AS_USED if full_size else depth_of(number, effort), session.is_clean
         if built := PortAtConfig.build(session, port, config, effort.seed, depth):
             session.run(built.judge, built.trials(_FULL_SIZE_PROBES if full_size else tuple(PROBES)))
+            if not full_size:
+                built.explore(session, shapes=number < effort.profile.thorough_configs)
             if session.faults:
                 return _smallest_failure(session, built, effort)
             if session.is_clean and not full_size:
@@ -80,9 +83,19 @@ def _check_port(port: Port, effort: Effort) -> Report:
         session.cannot_check("The strategy gives no config.")
     elif effort.only is None and session.is_clean:
         deviations.conclude([*pool, *port.examples], effort.seed)
+    if session.is_clean and effort.only is None and effort.profile.covers:
+        _check_reach(session, port)
     if session.is_clean:
         initial_values.check(session)
     return session.report()
+
+
+def _check_reach(session: Session, port: Port) -> None:
+    for each in session.coverage.unreached():
+        if each.kind == "branch" and not each.reason and any(matches(each.file, glob) for glob in port.must_reach):
+            session.cannot_check(
+                f"{each}. Add an example that reaches it, or a comment `# unreachable: why` on its line."
+            )
 
 
 def _smallest_failure(session: Session, built: PortAtConfig, effort: Effort) -> Report:
@@ -102,7 +115,7 @@ def _smallest_failure(session: Session, built: PortAtConfig, effort: Effort) -> 
             return False
         return bool(smaller and expected and smaller.judge.verdict(expected, failing).failed)
 
-    if effort.shrink and effort.only is None:
+    if effort.shrink and effort.only is None and not first.case.remark:  # a variation is tied to its config
         again = Session(IN_FULL)
         smallest = PortAtConfig.build(again, port, shrink(port.configs, effort.seed, built.config, fails), effort.seed)
         if smallest and again.run(smallest.judge, [Trial(smallest.case(probe, mode), [failing])]) and again.faults:

@@ -12,7 +12,7 @@ from parity.backends.recorded.model import Foresight, RecordedExpected, Recorded
 from parity.backends.recorded.reading import read
 from parity.backends.torch.reference import LiveReference
 from parity.cases.drawing import CaseSource
-from parity.cases.probes import WELL_CONDITIONED
+from parity.cases.probes import is_plain
 from parity.cases.profiles import Effort
 from parity.checks.configured import case_seed, input_spec, patched_reference, probes_for
 from parity.checks.declarations import Config, Port
@@ -81,6 +81,7 @@ def _part(
     if reference.faults:
         raise RecordingError(f"For the config {config!r}, {reference.faults[0].message}.")
     probes, source = probes_for(spec), CaseSource(reference.description, port)
+    source.expect_later(port.then(config) if port.then else ())
     probes = ([probe for probe in probes if probe in _COMPANIONS] or probes) if failing else probes
     cases = [case for case in failing if case]
     drawn = (source.draw(spec, p, mode, case_seed(seed, p, mode, config)) for mode in modes for p in probes)
@@ -96,8 +97,10 @@ def _part(
 
 
 def _freeze(port: Port, reference: LiveReference, case: Case) -> RecordedExpected:
+    if len(case.calls) > 1 or case.passed_back:
+        raise RecordingError("a recording holds single calls, and this case is a sequence of them.")
     live = reference.expect(case, reference.description.layers)
-    if why := live.unsteadiness() or (case.probe in WELL_CONDITIONED and live.drift()):
+    if why := live.unsteadiness() or (is_plain(case) and live.drift()):
         raise RecordingError(why)
     unexplained = dict.fromkeys(live.exact.tensors, math.inf)
     foresight = Foresight(
@@ -105,4 +108,4 @@ def _freeze(port: Port, reference: LiveReference, case: Case) -> RecordedExpecte
         [draw.certain or live.depends_on(number) for number, draw in enumerate(live.exact.draws)],
         live.rounded_constants(reference.description.trainable) if port.allow_float32 else [],
     )
-    return RecordedExpected(live.case, live.exact, live.rough, foresight)
+    return RecordedExpected(live.case, live.exact, live.rough, foresight, live.unjudged)

@@ -18,14 +18,19 @@ def mutate(
     limit: Annotated[int, typer.Option(min=1, help="Mutants for each model, and for each --port.")] = 60,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the mutants, configs and cases.")] = 0,
     side: Annotated[Literal["both", "reference", "port"], typer.Option(help="Where to plant them.")] = "both",
+    kind: Annotated[
+        str, typer.Option(metavar="WORD", help="Only the kinds whose names hold this, such as branch.")
+    ] = "",
 ) -> None:
     """Plant faults in a suite's ports, and show which the gate catches. Exit status 1 if it misses one."""
     from parity.cases.profiles import Effort
     from parity.checks.mutation import planting
     from parity.checks.mutation.scores import status
-    from parity.diagnosis.edits.edit import Side
+    from parity.diagnosis.edits.edit import Flaw, Side
     from parity.reporting.mutants import summary
 
+    if not (flaws := [flaw for flaw in Flaw if kind.lower() in flaw.lower()]):
+        raise ValueError(f"No kind of mutant has {kind!r} in its name. The kinds are: {', '.join(Flaw)}.")
     files = suite_files(models or []) if models or not port else []
     suites = {target: {target.partition("::")[2]: _own(target)} for target in port or ()}
     for file in files:
@@ -33,7 +38,7 @@ def mutate(
     statuses = set()
     for name, ports in suites.items():
         mutants = []
-        for mutant in planting.mutate(ports, limit, Effort(seed=seed), [s for s in Side if side in (s, "both")]):
+        for mutant in planting.mutate(ports, limit, Effort(seed=seed), [s for s in Side if side in (s, "both")], flaws):
             mutants.append(mutant)
             typer.echo(f"{len(mutants)}. {mutant}", err=True)
         typer.echo("\n".join([name, *summary(mutants), ""]))

@@ -38,7 +38,7 @@ class Ability(StrEnum):
     INNER_VALUES = "give the values that go into its layers"  # `Script.inner`
     UNFUSED = "run one operation at a time"  # `Script.unfused`
     EDITS = "be edited"  # `parts` and `edited`
-    OPTIMISER = "be trained with optax"  # `optimise`
+    OPTIMISER = "be trained with optax"  # `optimise` and `horizon`
 
 
 class Backend(ABC):
@@ -61,6 +61,10 @@ class Backend(ABC):
         """Whether train mode is another program than eval mode."""
         return True
 
+    def keeps_state(self, case: Case) -> bool:
+        """Whether the call in `case`, which has been run, changes more than running statistics and generators."""
+        return True
+
     def parts(self) -> dict[str, Any]:
         """The port's modules, by the reference's paths. They are not to be changed."""
         raise NotImplementedError
@@ -70,7 +74,11 @@ class Backend(ABC):
         raise NotImplementedError
 
     def optimise(
-        self, transformation: Any, weights: Arrays, gradients: Sequence[Arrays]
+        self, transformation: Any, weights: Arrays, gradients: Sequence[Arrays], stops: Sequence[int]
     ) -> tuple[Sequence[Mapping[str, np.ndarray]], Precision]:
-        """The reference's tensors after each step of an optax transformation, and the precision of those steps."""
+        """The reference's tensors after each number of optax steps in `stops`, and the precision of those steps."""
+        raise NotImplementedError
+
+    def horizon(self, transformation: Any, weights: Arrays) -> int:
+        """How many steps an optax transformation's schedule may have, or 0 if it shows none."""
         raise NotImplementedError

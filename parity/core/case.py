@@ -1,5 +1,7 @@
 """What both sides are given. Arrays here are NumPy's."""
 
+import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from parity.core.errors import pass_on
+from parity.core.trees import map_leaves
+
 Arrays = Mapping[str, np.ndarray]
+SHAPES = "shapes"
 
 
 class Inputs(NamedTuple):
@@ -39,6 +45,9 @@ class Case:
         probe: The name of the kind of input values.
         seed: Fixes the draws, and the cotangents by which outputs are weighted for a gradient.
         discrete: The inputs that are masks or indices, though they are held as floats.
+        varied: The inputs and state keys that got values of another kind than the user gave, or `SHAPES`.
+        extreme: Whether the weights are far larger or smaller than usual, so that rounding may matter more.
+        passed_back: The places in what a call returns that go into a later call. They are not compared.
         carried: Variables that only the port has, as an earlier training step left them.
     """
 
@@ -50,6 +59,9 @@ class Case:
     seed: int = 0
     discrete: frozenset[str] = frozenset()
     remark: str = ""
+    varied: tuple[str, ...] = ()
+    extreme: bool = False
+    passed_back: tuple["Returned", ...] = ()
     carried: Mapping[Any, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -73,7 +85,39 @@ def call_prefix(number: int) -> str:
     return f"call {number + 1}, " if number else ""
 
 
-def make_calls(function: Callable[[Inputs], Any], calls: Sequence[Inputs]) -> Any:
+@dataclass(frozen=True)
+class Returned:
+    """Stands, among a call's arguments, for what the call before it returned at `path`. Each side gets its own."""
+
+    path: tuple[int | str, ...]
+
+    def within(self, result: Any) -> Any:
+        for step in self.path:
+            is_attribute = isinstance(step, str) and not isinstance(result, Mapping)
+            result = pass_on(getattr, result, step) if is_attribute else pass_on(operator.getitem, result, step)
+        return result
+
+
+def make_calls(function: Callable[[Inputs], Any], calls: Sequence[Inputs], passed_back: Sequence[Returned] = ()) -> Any:
     """What `function` returns for the one call, or for each of several under a key such as "call 2"."""
-    results = {f"call {number}": function(call) for number, call in enumerate(calls, 1)}
+    results, last = {}, None
+
+    def fill(leaf: Any) -> Any:
+        return leaf.within(last) if isinstance(leaf, Returned) else leaf
+
+    for number, call in enumerate(calls, 1):
+        last = function(map_leaves(fill, call) if number > 1 and passed_back else call)
+        results[f"call {number}"] = functools.reduce(_without, (each.path for each in passed_back), last)
     return results if len(calls) > 1 else results["call 1"]
+
+
+def _without(tree: Any, path: Sequence[int | str]) -> Any:
+    """`tree` with `None` at `path`."""
+    if not path or tree is None:
+        return None
+    step, rest = path[0], path[1:]
+    if isinstance(step, int) and isinstance(tree, tuple | list):
+        return [_without(item, rest) if number == step % len(tree) else item for number, item in enumerate(tree)]
+    items = tree if isinstance(tree, Mapping) else tree._asdict() if isinstance(tree, tuple) else vars(tree)  # type: ignore[attr-defined]
+    keys = (step,) if isinstance(step, str) or step in items else (list(items)[step],)
+    return {key: _without(item, rest) if key in keys else item for key, item in items.items()}

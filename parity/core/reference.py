@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from parity.core.branches import Site
 from parity.core.case import Arrays, Case
 from parity.core.numerics import Precision
 from parity.core.report import Fault
@@ -28,6 +29,7 @@ class Description:
     aliases: Mapping[str, str] = field(default_factory=dict)  # key -> the key that it is tied to
     exact: Collection[str] = ()  # the keys of declared constants
     frozen: Collection[str] = ()  # parameters that are not trained
+    sources: Mapping[str, Site] = field(default_factory=dict)  # a module's path -> where its class is defined
     padding_rows: Mapping[str, int] = field(default_factory=dict)  # an embedding table's key -> its padding row
 
     @property
@@ -47,6 +49,27 @@ class Rounding(NamedTuple):
     singular: set[Slot]
 
 
+class Unjudged(NamedTuple):
+    """The elements of each tensor whose values are not compared.
+
+    Those in `undefined` depend on a wholly masked softmax row, and need only be finite where the reference's are. The
+    user has said that those in `ignored` do not matter.
+    """
+
+    undefined: Mapping[Slot, np.ndarray]
+    ignored: Mapping[Slot, np.ndarray]
+
+    def where(self, slot: Slot) -> Any:
+        return self.undefined.get(slot, np.False_) | self.ignored.get(slot, np.False_)
+
+    def covered(self, slot: Slot, expected: np.ndarray, actual: np.ndarray, *, finite: bool = False) -> np.ndarray:
+        """`actual` with the expected values in those elements. With `finite`, a NaN in the port alone stays."""
+        if (slot not in self.undefined and slot not in self.ignored) or actual.shape != expected.shape:
+            return actual
+        kept = finite & ~np.isfinite(actual) & np.isfinite(expected) & ~self.ignored.get(slot, np.False_)
+        return np.where(self.where(slot) & ~kept, expected, actual)
+
+
 class Expected:
     """The reference's answer to one case: `exact` is its float64 run, and `rough` its float32 one.
 
@@ -54,8 +77,8 @@ class Expected:
     knows no more than those two runs, and never helps a port to pass.
     """
 
-    def __init__(self, case: Case, exact: Run, rough: Run) -> None:
-        self.case, self.exact, self.rough = case, exact, rough
+    def __init__(self, case: Case, exact: Run, rough: Run, unjudged: Unjudged | None = None) -> None:
+        self.case, self.exact, self.rough, self.unjudged = case, exact, rough, unjudged or Unjudged({}, {})
         self.tolerance = Tolerance(exact.tensors, rough.tensors, case.weights)
 
     def without_gradients(self) -> Self:

@@ -36,9 +36,27 @@ class Fault:
     seen: str = ""  # the case that showed it
     cause: str | None = None  # only ever a proved one
     caller: str | None = None  # the module whose code is at fault, if `path` is a layer that it leaves out or adds
+    advice: str | None = None  # how to keep such a case out, if the port need not take it
     difference: "Difference | None" = field(default=None, repr=False)
     case: "Case | None" = field(default=None, repr=False)
     numerics: "Numerics | None" = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """Something that no case exercised, and that a pass therefore says nothing about."""
+
+    kind: str  # "branch", "input", "weight" or "schedule"
+    what: str
+    source: str = ""  # such as "model.py:42"
+    text: str = ""  # of that line
+    reason: str | None = None  # from a comment `# unreachable: ...` there
+    file: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        where = f"{self.source}: " if self.source else ""
+        why = f" ({self.reason})" if self.reason else f": {self.text}" if self.text and self.kind == "branch" else ""
+        return f"{where}{self.what}{why}"
 
 
 @dataclass
@@ -104,6 +122,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     not_compared: dict[str, str] = field(default_factory=dict)  # module path -> reason
     idle_weights: list[str] = field(default_factory=list)  # they never affected the output, so nothing checked them
+    unreached: list[Unreached] = field(default_factory=list)  # branches, inputs and weights that no case exercised
     judged: int = 0
     set_aside: Counter[str] = field(default_factory=Counter)  # cases not judged in full, by reason
     excused: Counter[str] = field(default_factory=Counter)  # the name of each excuse -> the cases that needed it

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parity.core.branches import Branch, Ways
+
 
 class Kind(StrEnum):
     """What a compared tensor is."""
@@ -57,6 +59,11 @@ class Slot(NamedTuple):
 def owner_of(key: str) -> str:
     """The path of the module that holds the state key `key`."""
     return f".{key}".rpartition(".")[0].partition(".parametrizations.")[0][1:]
+
+
+def is_statistic(key: str) -> bool:
+    """Whether the state key `key` is a norm's running mean or variance."""
+    return key.rpartition(".")[2].startswith("running_")
 
 
 REPLAYED = ("uniform", "normal", "exponential", "integer", "permutation")
@@ -119,6 +126,8 @@ class Script:
     spares_given: bool = False  # whether that noise spares the values that both sides get bit for bit
     disturbances: Mapping[Slot, np.ndarray] = field(default_factory=dict)  # added to what layers take or return
     luck: int = 0  # chooses what Python's and NumPy's global generators give
+    watch: bool = False  # whether to fill in what `Run` has for coverage
+    moves_masked_rows: int = 0  # seeds other weights for each softmax row that is wholly masked
 
     # For JAX code.
     imposed: Sequence[np.ndarray] = ()  # for each selection, the indices to go on with; -1 keeps the port's own
@@ -140,6 +149,13 @@ class Run:
     numbers: set[float] = field(default_factory=set)  # the floats that its code passed to an operation
     notes: list[str] = field(default_factory=list)
     no_gradients: str | None = None  # why there are none, though they were asked for
+    has_masked_rows: bool = False  # whether some softmax row was wholly masked
+
+    # For coverage.
+    branches: dict[Branch, Ways] = field(default_factory=dict)
+    operators: set[str] = field(default_factory=set)  # the names of those that ran
+    steps: int = 0  # how many ran
+    work: int = 0  # how many numbers they computed
 
     def of(self, kind: Kind) -> dict[Slot, np.ndarray]:
         return {slot: value for slot, value in self.tensors.items() if slot.kind is kind}

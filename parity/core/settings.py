@@ -26,6 +26,13 @@ class Settings:
             that the port already holds them.
         modes: The modes to check.
         gradients: Whether to check gradients and training steps. A port that is only for inference needs neither.
+        vary_shapes: Whether the port must take the other lengths and batch sizes that the reference takes.
+        domains: For an input's name, such as "args[1]" or a keyword, the values that it can have: "fixed", a range
+            `(low, high)`, "mask", "real", "positive", "symmetric" or "positive definite". A glob of state keys can be
+            "fixed" too.
+        dont_care: `(*args, **kwargs) -> booleans`, true at the positions of the outputs that do not matter. Its shape is
+            that of the outputs' leading axes.
+        then: Calls that follow the first, each a `parity.call(...)`. For a declaration, a function of the config.
         optimizers: `(factory, transformation)`, which must take the same steps. `factory(parameters)` gives a torch
             optimiser, or a scheduler that holds one; `transformation` is optax's.
     """
@@ -40,10 +47,14 @@ class Settings:
     weights: Weights = "drawn"
     modes: Sequence[Mode] = ("eval", "train")
     gradients: bool = True
+    vary_shapes: bool = True
+    domains: Mapping[str, Any] = field(default_factory=dict)
+    dont_care: Callable[..., Any] | None = None
+    then: Any = ()
     optimizers: tuple[Callable[[list[Any]], Any], Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("ignore", "unpaired", "modes", "own_initialisation"):
+        for name in ("ignore", "unpaired", "modes", "own_initialisation", "must_reach"):
             if isinstance(value := getattr(self, name, ()), str | bool):
                 example = value if isinstance(value, str) else "*"
                 raise TypeError(f"{name} must be a list of strings, got {value!r}. Write [{example!r}].")

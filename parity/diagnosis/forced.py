@@ -9,11 +9,13 @@ import numpy as np
 
 from parity.backends.torch.arguments import FORMS, Swap
 from parity.backends.torch.forcing import Call, Forcing, Orders
+from parity.backends.torch.undefined import undefined_in
 from parity.core.backend import Ability
 from parity.core.correspondence import Edge, Fit
 from parity.core.errors import Refused, refusing
 from parity.core.layouts import layouts
 from parity.core.numerics import Precision
+from parity.core.reference import Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.core.tolerance import Difference, Tolerance, distance
 from parity.matching.ties import offering
@@ -53,12 +55,13 @@ class Forced:
         self.orders = Orders().freeing(sides.correspondence.values.apart)
         self.passed: list[Passed] = []
         self._allowances: dict[Slot, float] = {}
+        self._unjudged = Unjudged({}, {})
         self._trials = 0
 
     def pair(self, slot: Slot) -> tuple[np.ndarray, np.ndarray] | None:
         """One tensor of the reference's and of the port's, at the cost of a single run. Arguments are not swapped."""
         run, forcing = self._run(dataclasses.replace(self.orders, swaps=()), slot.kind.is_gradient)
-        actuals = self._actuals(forcing)
+        actuals = self._actuals(run, forcing)
         return (run.tensors[slot], actuals[slot]) if slot in run.tensors and slot in actuals else None
 
     def differences(self) -> tuple[list[Difference], Forcing]:
@@ -72,7 +75,7 @@ class Forced:
     def look(self, orders: Orders) -> tuple[dict[Slot, Difference], Forcing]:
         """The values alone, from a single run, with the allowances that `differences` found."""
         run, forcing = self._run(orders, gradients=False)
-        actuals = self._actuals(forcing)
+        actuals = self._actuals(run, forcing)
         found = {
             slot: Difference(slot, distance(x, actuals[slot]), self._allowances[slot], 0, x, actuals[slot])
             for slot, x in run.tensors.items()
@@ -158,8 +161,14 @@ class Forced:
             self._case = dataclasses.replace(self._case, gradients=False)
             return self._compare(orders)
         repeat = dataclasses.replace(exact.script(), numbers=self._script.numbers)
+        self._unjudged = Unjudged({}, {})
+        if exact.has_masked_rows or self._verdict.expected.unjudged.ignored:
+            self._unjudged = self._find_unjudged(exact, dataclasses.replace(orders, fits=forcing.fits))
         rough, _ = self._run(dataclasses.replace(orders, fits=forcing.fits), self._case.gradients, repeat)
-        tolerance, actuals = Tolerance(exact.tensors, rough.tensors, self._case.weights), self._actuals(forcing)
+        rough.tensors |= {
+            s: self._unjudged.covered(s, x, rough.tensors[s]) for s, x in exact.tensors.items() if s in rough.tensors
+        }
+        tolerance, actuals = Tolerance(exact.tensors, rough.tensors, self._case.weights), self._actuals(exact, forcing)
         standard = self._verdict.numerics.standard
         found = [
             Difference(s, distance(x, actuals[s]), tolerance.uncapped(s, standard), tolerance.scales[s], x, actuals[s])
@@ -169,6 +178,21 @@ class Forced:
         self._allowances = {d.slot: d.allowance for d in found}
         return found, forcing
 
+    def _find_unjudged(self, exact: Run, orders: Orders) -> Unjudged:
+        def moved(seed: int) -> Run:
+            script, forcing = (
+                dataclasses.replace(self._script, moves_masked_rows=seed),
+                Forcing(self.paths, self.port, orders),
+            )
+            with refusing():
+                return self._runner.run(
+                    dataclasses.replace(self._case, gradients=False), Precision.FLOAT64, script, capture=forcing
+                )
+
+        marks = {mark.shape: mark for mark in self._verdict.expected.unjudged.ignored.values()}
+        ignored = {s: marks[x.shape] for s, x in exact.tensors.items() if x.shape in marks and not s.kind.is_gradient}
+        return Unjudged(undefined_in(exact.tensors, moved) if exact.has_masked_rows else {}, ignored)
+
     def _run(self, orders: Orders, gradients: bool, repeat: Script | None = None) -> tuple[Run, Forcing]:
         """A float64 run, or else a float32 one that repeats it."""
         forcing, case = Forcing(self.paths, self.port, orders), dataclasses.replace(self._case, gradients=gradients)
@@ -176,11 +200,14 @@ class Forced:
         with refusing():
             return self._runner.run(case, precision, repeat or self._script, capture=forcing), forcing
 
-    def _actuals(self, forcing: Forcing) -> dict[Slot, np.ndarray]:
+    def _actuals(self, reference: Run, forcing: Forcing) -> dict[Slot, np.ndarray]:
         run, outputs = self.port, self._verdict.outputs
         results = {Slot(Kind.OUTPUT, theirs): run.tensors[Slot(Kind.OUTPUT, ours)] for ours, theirs in outputs.items()}
         state = {d.slot: d.actual for d in self._verdict.differences if d.slot.kind is Kind.STATE}
-        return results | state | run.of(Kind.GRADIENT) | run.of(Kind.INPUT_GRADIENT) | forcing.actual
+        actuals = results | state | run.of(Kind.GRADIENT) | run.of(Kind.INPUT_GRADIENT) | forcing.actual
+        finite = any(not np.isfinite(d.error) for d in self._verdict.mismatches)  # then a NaN's start is what is sought
+        wanted = reference.tensors
+        return {s: self._unjudged.covered(s, wanted[s], x, finite=finite) for s, x in actuals.items() if s in wanted}
 
 
 def unlike_arguments(forcing: Forcing, call: Call) -> tuple[dict[str, np.ndarray], dict[int | str, np.ndarray]]:

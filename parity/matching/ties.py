@@ -78,7 +78,7 @@ def either_end(choices: Sequence[Choice], offers: list[np.ndarray]) -> list[list
 def _readings(offer: np.ndarray, choice: Choice) -> list[np.ndarray]:
     """An offer is k indices a row, or a whole sorting order from either end, with its other axes in any order."""
     *rows, count = choice.indices.shape
-    if offer.shape[-1] not in (count, choice.scores.shape[-1]):
+    if not offer.size or offer.shape[-1] not in (count, choice.scores.shape[-1]):
         return []
     order = np.arange(offer.size // max(offer.shape[-1], 1)).reshape(offer.shape[:-1])
     flat = offer.reshape(order.size, offer.shape[-1])

@@ -34,6 +34,9 @@ def align(
     actuals |= {slot: before[slot.name] for slot in expected.exact.of(Kind.STATE) if slot.name in held}
     for slot, value in run.results().items():
         actuals[slot._replace(name=outputs.get(slot.name, "?")) if slot.kind is Kind.OUTPUT else slot] = value
+    for slot in actuals.keys() & {*expected.unjudged.undefined, *expected.unjudged.ignored}:
+        wanted = expected.exact.tensors[slot]
+        actuals[slot] = expected.unjudged.covered(slot, wanted, actuals[slot], finite=slot.kind is not Kind.LAYER)
     found = [
         Difference(s, distance(x, actuals[s]), tolerance.allowance(s, standard), tolerance.scales[s], x, actuals[s])
         for s, x in expected.exact.tensors.items()
@@ -85,10 +88,15 @@ def _layers(
         best = fits[0]
         if len(fits) > 1:
             limits = {leaf: expected.tolerance.uncapped(slot._replace(leaf=leaf), standard) for leaf in candidates}
-            excess = {fit: distance(candidates[fit.leaf], fit.layout.apply(actual)) / limits[fit.leaf] for fit in fits}
+            excess = {fit: _gap(expected, slot._replace(leaf=fit.leaf), fit, actual) / limits[fit.leaf] for fit in fits}
             best = next((fit for fit in fits if excess[fit] <= 1), None) or nearest_fit(fits, candidates, actual)
             if excess[best] <= 1 and len(candidates) == len(shapes[slot.name, slot.call]):
                 left_open[key] = tuple(fit for fit in fits if excess[fit] <= _RULED_OUT)
         actuals[slot._replace(leaf=best.leaf)] = best.layout.apply(actual)
         del candidates[best.leaf]
     return actuals, left_open
+
+
+def _gap(expected: Expected, slot: Slot, fit: Fit, actual: np.ndarray) -> float:
+    wanted = expected.exact.tensors[slot]
+    return distance(wanted, expected.unjudged.covered(slot, wanted, fit.layout.apply(actual)))

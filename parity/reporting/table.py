@@ -6,13 +6,23 @@ from parity.core.words import printable
 from parity.reporting.data import Data
 from parity.reporting.grids import plain_grid
 
-HEADINGS = ("port", "oracle", "result", "judged", "set aside", "float64", "float32", "deviations confirmed")
+HEADINGS = (
+    "port",
+    "oracle",
+    "result",
+    "judged",
+    "set aside",
+    "unreached",
+    "float64",
+    "float32",
+    "deviations confirmed",
+)
 LEGEND = "Errors are the worst in the outputs, as a share of their scale, over all probes."
 
 
 def cells(entry: Data) -> list[str]:
     errors = (share(entry["worst"][name]) if name in entry["worst"] else "-" for name in ("float64", "float32"))
-    counts = str(entry["judged"]), str(sum(entry["set_aside"].values()))
+    counts = str(entry["judged"]), str(sum(entry["set_aside"].values())), str(len(entry["unreached"]))
     confirmed = ", ".join(deviation["name"] for deviation in entry["deviations"] if deviation["confirmed"])
     return list(map(printable, (entry["name"], entry["oracle"], _result(entry), *counts, *errors, confirmed)))
 

@@ -21,7 +21,9 @@ def headline(report: Report) -> str:
     if report.raises:
         return f"THE REFERENCE RAISES as claimed, at {count(report.judged, 'config')}: {report.raises}"
     worst = " and ".join(f"{error:.1e} in {precision}" for precision, error in report.worst.items())
-    return f"PARITY in {count(report.judged, 'case')}" + (f"; worst output error {worst}" if worst else "")
+    return f"PARITY in {count(report.judged, 'case')}; {len(report.unreached)} unreached" + (
+        f"; worst output error {worst}" if worst else ""
+    )
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -50,6 +52,10 @@ def remarks(report: Report) -> Iterator[str]:
     yield from (f"Layers not compared ({reason}): {_names(paths)}" for reason, paths in by_reason.items())
     if report.idle_weights:
         yield f"Weights that never affected the output, and so are unchecked: {_names(report.idle_weights)}"
+    listed = [each for each in report.unreached if each.kind != "weight"]
+    yield from (f"Unreached: {each}" for each in listed[:_MOST_NAMES])
+    if len(listed) > _MOST_NAMES:
+        yield f"Unreached: {len(listed) - _MOST_NAMES} more, which `report.unreached` and the JSON report list."
     yield from (f"Note: {note}" for note in report.notes)
 
 
@@ -61,6 +67,8 @@ def _fault(number: int, fault: Fault) -> Iterator[str]:
         yield f"   seen in {fault.seen}"
     if fault.cause:
         yield f"   cause: {fault.cause}"
+    if fault.advice:
+        yield f"   {fault.advice}"
 
 
 def _names(names: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ import optax
 import torch
 
 from chronax import Forward, Trainer
+from chronax.inference import evaluate
 from chronax.blocking import map_blocks
 from parity.suites.forecasters import configs, forecaster
 from parity.suites.positions import POSITION_TABLE
@@ -73,7 +74,7 @@ sampling = forecaster(
         factor=[1],
         encoder_layers=[1],
     ),
-    call_port=lambda model, windows: Forward(model, threads=1)(windows),
+    call_port=lambda model, windows, key: evaluate(model, windows, key),
     constants=POSITION_TABLE,
     modes=["eval"],
     unpaired=["*"],

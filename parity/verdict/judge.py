@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from parity.cases.depths import Check
-from parity.cases.probes import WELL_CONDITIONED
+from parity.cases.probes import is_plain
 from parity.core.case import Case
 from parity.core.correspondence import Edge
 from parity.core.numerics import Numerics, Precision
@@ -71,7 +71,7 @@ class Judge:
             first, verdict = verdict, best_reading(verdict, attempt, functools.partial(self._holds, verdict))
             if verdict is not first:
                 self._choose(readings=self._readings(verdict, verdict.bindings))
-            if may_be_misread(verdict) and verdict.results_differ and expected.case.probe in WELL_CONDITIONED:
+            if may_be_misread(verdict) and verdict.results_differ and is_plain(expected.case):
                 self._searched.add(search)
         return self._hear(verdict, excuses, len(QUICK), final)
 
@@ -106,8 +106,8 @@ class Judge:
         if verdict.mismatches:
             yield from (other_samplers(*pair) for pair in verdict.pairing.translated()[:1])
         elif final and verdict.passed:
-            is_plain = expected.case.probe in WELL_CONDITIONED and verdict.numerics.precision is Precision.FLOAT64
-            yield from filter(None, [is_plain and expected.drift()])
+            may_drift = is_plain(expected.case) and verdict.numerics.precision is Precision.FLOAT64
+            yield from filter(None, [may_drift and expected.drift()])
             if verdict.run.no_gradients and self.sides.strictness.declared:
                 yield f"{verdict.run.no_gradients}. If it is only for inference, say so with `gradients=False`."
 

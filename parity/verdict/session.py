@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from parity.cases.depths import FULL, Check
 from parity.cases.probes import TYING
-from parity.core.case import Case
+from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
 from parity.core.errors import Refused, WrongUse, is_ours, own_failure, summarize
 from parity.core.numerics import FLOAT64
 from parity.core.reference import Expected
 from parity.core.report import Fault, LayerResult, Report
 from parity.core.runs import Kind
+from parity.verdict.coverage import Coverage
 from parity.verdict.judge import Judge
 from parity.verdict.tally import Tally
 from parity.verdict.verdicts import Verdict
@@ -35,6 +36,7 @@ class Trial(NamedTuple):
     case: Case
     checks: Sequence[Check] = FULL
     if_refused: IfRefused = IfRefused.SET_ASIDE
+    explores: bool = False  # whether it goes beyond the probes. Then it is no shortfall if it cannot be judged.
 
 
 class Diagnosis(NamedTuple):
@@ -58,6 +60,7 @@ class Session:
         self.faults: Sequence[Fault] = ()
         self.unchecked: Sequence[str] = ()
         self.refusals: Sequence[tuple[Case, str]] = ()
+        self.coverage = Coverage()
         self._diagnosis, self._tally = diagnosis, Tally()
         self._notes: dict[str, None] = {}
         self._fields: dict[str, Any] = {}
@@ -75,7 +78,7 @@ class Session:
         with self.guard():
             for trial in trials:
                 try:
-                    verdicts = self._examine(judge, judge.expect(trial.case), trial.checks)
+                    verdicts = self._examine(judge, judge.expect(trial.case), trial)
                 except Refused as refusal:
                     verdicts = ()
                     self._refuse(trial, str(refusal))
@@ -136,7 +139,8 @@ class Session:
             unchecked=[*self.unchecked, *(tally.shortfalls() if self.is_clean else ())],
             notes=list(self._notes),
             not_compared=tally.not_compared(),
-            idle_weights=tally.idle_weights() if clean else [],
+            idle_weights=self.coverage.idle_weights() if clean else [],
+            unreached=self.coverage.unreached() if clean else [],
             judged=tally.judged,
             set_aside=tally.set_aside.copy(),
             excused=tally.excused.copy(),
@@ -145,12 +149,12 @@ class Session:
             **self._fields,
         )
 
-    def _examine(self, judge: Judge, expected: Expected, checks: Sequence[Check]) -> Sequence[Verdict]:
+    def _examine(self, judge: Judge, expected: Expected, trial: Trial) -> Sequence[Verdict]:
         """Once there is a fault the status is settled, and further cases are only searched for other faults."""
         verdicts = []
-        for check in checks:
+        for check in trial.checks:
             final = not self.faults
-            if not final and (judge.sides.strictness.declared or expected.case.probe in TYING):
+            if not final and (judge.sides.strictness.declared or expected.case.probe in TYING or expected.case.extreme):
                 break
             verdict = judge.verdict(expected, check, final=final)
             if (verdict.mismatches or verdict.cancelled) and self._calibrate(judge, expected.case):
@@ -161,7 +165,8 @@ class Session:
             if verdict.failed:
                 self._add_located(judge, verdict, final)
         if verdicts:
-            self._tally.add(verdicts, judge.sides.correspondence.values.layers)
+            self._tally.add(verdicts, judge.sides.correspondence.values.layers, counts=not trial.explores)
+            self.coverage.add(verdicts, judge.sides.reference.description)
         return verdicts
 
     def _add_located(self, judge: Judge, verdict: Verdict, final: bool) -> None:
@@ -170,6 +175,7 @@ class Session:
         with self.guard():  # the fault stands, whatever goes wrong in the search for its place
             faults = self._diagnosis.locate(judge, verdict, final)
         where: dict[str, Any] = {"case": verdict.expected.case, "numerics": verdict.numerics}
+        where["advice"] = _advice(verdict.expected.case)
         seen = f"{verdict.numerics}, {verdict.expected.case}"
         new = (
             dataclasses.replace(fault, seen=seen, **where)
@@ -181,7 +187,7 @@ class Session:
     def _calibrate(self, judge: Judge, case: Case) -> bool:
         """Decides, once for each mode and on a plain case, which layers differ by design. Says if it found any."""
         modes, cases = self._calibrated.setdefault(judge, set()), judge.sides.cases
-        if case.mode in modes or not cases:
+        if case.mode in modes or not cases or case.extreme:
             return False
         modes.add(case.mode)
         try:
@@ -201,6 +207,13 @@ class Session:
             self.cannot_check(f"In {trial.case}, {reason}")
         else:
             self._tally.add_refusal(reason, trial.case.mode, counts=trial.if_refused is IfRefused.SET_ASIDE)
+
+
+def _advice(case: Case) -> str | None:
+    if case.varied == (SHAPES,):
+        return "If the port need not take other shapes, say so: vary_shapes=False"
+    pins = ", ".join(f'"{name}": "fixed"' for name in case.varied[:4] + ("...",) * (len(case.varied) > 4))
+    return f"If the port need not take such values, say so: domains={{{pins}}}" if pins else None
 
 
 def unchecked(reason: str) -> Report:

@@ -24,12 +24,12 @@ class Tally:
         self._not_compared: dict[str, str] = {}
         self._cancelled: set[str] = set()
         self._leaves: dict[str, None] = {}
-        self._weights: dict[str, bool] = {}  # key -> whether it ever had a gradient
 
-    def add(self, verdicts: Sequence[Verdict], paired: Collection[str]) -> None:
-        """Counts one case, from its verdict in each precision."""
+    def add(self, verdicts: Sequence[Verdict], paired: Collection[str], *, counts: bool) -> None:
+        """Adds one case, from its verdict in each precision. Unless it `counts`, it is no part of `shortfalls`."""
         for verdict in (verdict for verdict in verdicts if not verdict.unchecked):
-            self._count(verdict)
+            if counts:
+                self._count(verdict)
             self._measure(verdict)
             self._list_layers(verdict, paired)
         self._called.update(verdicts[0].expected.exact.calls)
@@ -55,9 +55,6 @@ class Tally:
         cancelled = dict.fromkeys(sorted(self._cancelled), "they return something else in the port, which cancels")
         return {path: why for path, why in self._not_compared.items() if path not in self._compared} | cancelled | never
 
-    def idle_weights(self) -> list[str]:
-        return [key for key, used in self._weights.items() if not used]
-
     def shortfalls(self) -> Iterator[str]:
         """The checks for which more cases were set aside than judged."""
         for check, count in self._checks[False].items():
@@ -76,8 +73,6 @@ class Tally:
         precision = verdict.numerics.precision
         for found in verdict.differences:
             slot = found.slot
-            if slot.kind is Kind.GRADIENT and verdict.numerics.standard is Precision.FLOAT64:
-                self._weights[slot.name] = self._weights.get(slot.name, False) or found.scale > found.allowance
             if slot.kind not in (Kind.LAYER, Kind.OUTPUT) or not (found.scale and found.allowance):
                 continue
             name = slot.name if slot.kind is Kind.LAYER else str(slot)

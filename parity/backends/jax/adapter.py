@@ -18,6 +18,7 @@ class Adapter(Protocol):
     caller: Caller
     values: Mapping[Path, Any]  # its variables
     trained: Collection[Path]  # those that training changes
+    random: Collection[Path]  # those that hold the state of its generators
     has_modes: bool  # whether the port itself, apart from its arguments, changes with the mode
 
     def assemble(self, values: Sequence[Any], train: bool, precision: Precision) -> Any:
@@ -25,6 +26,9 @@ class Adapter(Protocol):
 
     def read(self, port: Any) -> Mapping[Path, Any]:
         """The values that an assembled port holds now."""
+
+    def structure_of(self, port: Any) -> Any:
+        """All else about an assembled port, in a form that can be compared."""
 
     def tree(self, values: Mapping[Path, Any]) -> Any:
         """Some of the values, in the form in which the port's users give them to optax."""

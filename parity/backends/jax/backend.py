@@ -11,15 +11,16 @@ from chronax.transplant import Plan
 from parity.backends.jax.adapter import Adapter, Path
 from parity.backends.jax.compiling import quick_jit
 from parity.backends.jax.execution import Executable, Results
-from parity.backends.jax.optimiser import optax_steps
+from parity.backends.jax.optimiser import optax_horizon, optax_steps
 from parity.backends.jax.tracing import Trace
 from parity.core.arrays import snapshot
 from parity.core.backend import Ability, Backend, Builds, Survey
+from parity.core.branches import Ways, add_ways
 from parity.core.case import Arrays, Case, Inputs
 from parity.core.errors import PortError, blaming_user, summarize
 from parity.core.isolation import quietly
-from parity.core.numerics import Numerics, Precision, is_inexact
-from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot
+from parity.core.numerics import FLOAT64, Numerics, Precision, is_inexact
+from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic
 
 # From a call that computes this many numbers, XLA's optimiser pays for itself.
 _LARGE = 10_000_000
@@ -49,13 +50,19 @@ class JaxBackend(Backend):
         precision = numerics.precision
         with _settings(numerics):
             trace = self._trace(case, precision)
-            wrt = self._differentiable(case) if script.cotangents else {}
-            executable = self._executable(trace, list(wrt), script, precision)
+            wrt, cotangents = self._differentiable(case), list(script.cotangents)
+            # Where only values are wanted, a program that also gives gradients is used if it is compiled already.
+            is_spare = not cotangents and self._key(trace, list(wrt), script) in self._executables and bool(wrt)
+            if is_spare:
+                cotangents = [np.zeros(shape, np.float32) for shape in trace.survey.outputs.values()]
+            executable = self._executable(trace, list(wrt) if cotangents else [], script, precision)
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
-            cotangents = [precision.cast(cotangent) for cotangent in script.cotangents]
-            results = executable(self._arguments(case, precision), variates, list(script.imposed), cotangents)
+            arguments = self._arguments(case, precision)
+            results = executable(arguments, variates, list(script.imposed), list(map(precision.cast, cotangents)))
+        if is_spare:
+            results = results._replace(gradients={}, tap_gradients={})
         run = self._name(results, trace, executable, wrt, case)
-        run.no_gradients = executable.no_gradients if cotangents else None
+        run.no_gradients = executable.no_gradients if script.cotangents else None
         return run
 
     @property
@@ -65,6 +72,16 @@ class JaxBackend(Backend):
     def has_modes(self, inputs: Inputs) -> bool:
         return self._adapter.has_modes or self._adapter.caller.takes_mode(inputs)
 
+    def keeps_state(self, case: Case) -> bool:
+        try:
+            with _settings(FLOAT64):
+                trace = self._trace(case, Precision.FLOAT64)
+        except PortError:  # it runs only in float32, so this cannot be told without tracing it again
+            return True
+        changed = [self._paths[n] for n in trace.changed if self._paths[n] not in self._adapter.random]
+        keys = [key for path in changed for key in self._plan.sources.get(path, ("",))]
+        return trace.restructures or not all(map(is_statistic, keys))
+
     def parts(self) -> dict[str, Any]:
         return self._adapter.parts()
 
@@ -72,22 +89,27 @@ class JaxBackend(Backend):
         return JaxBackend(self._adapter.edited(path, change), self._plan, optimise=self._optimise, widens=self._widens)
 
     def optimise(
-        self, transformation: Any, weights: Arrays, gradients: Sequence[Arrays]
+        self, transformation: Any, weights: Arrays, gradients: Sequence[Arrays], stops: Sequence[int]
     ) -> tuple[Sequence[Mapping[str, np.ndarray]], Precision]:
-        return optax_steps(transformation, self._adapter, self._plan, weights, gradients)
+        return optax_steps(transformation, self._adapter, self._plan, weights, gradients, stops)
+
+    def horizon(self, transformation: Any, weights: Arrays) -> int:
+        return optax_horizon(transformation, self._adapter, self._plan, weights)
 
     def _trace(self, case: Case, precision: Precision) -> Trace:
         leaves, tree = jax.tree.flatten(case.calls)
         shapes = [(x.shape, x.dtype.kind) if isinstance(x, np.ndarray) else repr(x) for x in leaves]
-        key = (precision, self.has_modes(case.calls[0]) and case.train, tree, *shapes)
+        key = (precision, self.has_modes(case.calls[0]) and case.train, tree, case.passed_back, *shapes)
         if key not in self._traces:
             args = self._arguments(case, precision)
             self._traces[key] = Trace(self._adapter, case, args, precision, widens=self._widens)
         return self._traces[key]
 
+    def _key(self, trace: Trace, wrt: list[int], script: Script) -> Any:
+        return trace, trace.program(script.inner, script.numbers), script.inner, script.unfused, *wrt
+
     def _executable(self, trace: Trace, wrt: list[int], script: Script, precision: Precision) -> Executable:
-        program = trace.program(script.inner, script.numbers)
-        key = (trace, program, script.inner, script.unfused, *wrt)
+        program, key = trace.program(script.inner, script.numbers), self._key(trace, wrt, script)
         if key not in self._executables:
             is_unrolled = program and program is not trace.program(False, script.numbers)
             jit: Callable[[Any], Any] = quick_jit
@@ -127,6 +149,8 @@ class JaxBackend(Backend):
         """`results` under the reference's names."""
         outputs, slots, plan = trace.survey.outputs, executable.slots, self._plan
         run = Run(dict(zip(slots, results.taps, strict=True)), executable.calls, selections=results.selections)
+        for (branch, counts), (taken, not_taken, gap) in zip(executable.branches, results.branches, strict=True):
+            add_ways(run.branches, {branch: Ways(bool(taken), bool(not_taken), float(gap), counts=counts)})
         run.tensors |= {Slot(Kind.OUTPUT, name): y for name, y in zip(outputs, results.values, strict=False)}
         changed = dict(zip((self._paths[n] for n in trace.changed), results.values[len(outputs) :], strict=True))
         run.own_state = {k: v for k, v in changed.items() if k not in plan.sources and v is not None}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from parity.backends.jax.taps import FILLED_KEY, MODE_FLAGS, Label, mark
-from parity.core.case import Inputs, make_calls
+from parity.core.case import Inputs, Returned, make_calls
 from parity.core.errors import pass_on
 from parity.core.trees import named_leaves
 
@@ -35,7 +35,13 @@ class Caller:
         return [name for name, optional in self._open_parameters(inputs).items() if optional and name.endswith("_key")]
 
     def outputs(
-        self, port: Any, calls: Sequence[Inputs], train: bool, key: jax.Array, withheld: Collection[str]
+        self,
+        port: Any,
+        calls: Sequence[Inputs],
+        train: bool,
+        key: jax.Array,
+        withheld: Collection[str],
+        passed_back: Sequence[Returned],
     ) -> dict[str, jax.Array]:
         """Makes the calls in turn. The parameters in `withheld` keep their defaults."""
         ranks = {x.ndim for x in jax.tree.leaves(calls) if self.channels_last and _is_image(x)}
@@ -53,7 +59,9 @@ class Caller:
             inputs = jax.tree.map(lambda x: jnp.moveaxis(x, 1, -1) if ranks and _is_image(x) else x, inputs)
             return pass_on(self.function, port, *inputs.args, **inputs.kwargs, **filled)
 
-        outputs = {name: pass_on(jnp.asarray, leaf) for name, leaf in named_leaves(make_calls(call, calls))}
+        outputs = {
+            name: pass_on(jnp.asarray, leaf) for name, leaf in named_leaves(make_calls(call, calls, passed_back))
+        }
         return {name: jnp.moveaxis(y, -1, 1) if y.ndim in ranks else y for name, y in outputs.items()}
 
     def _open_parameters(self, inputs: Inputs) -> dict[str, bool]:

@@ -12,6 +12,7 @@ from parity.backends.jax.program import Program
 from parity.backends.jax.randomness import is_key
 from parity.backends.jax.taps import CALL, read_label
 from parity.backends.jax.tracing import Trace
+from parity.core.branches import Branch
 from parity.core.errors import pass_on, summarize
 from parity.core.runs import Kind, Slot
 
@@ -25,6 +26,7 @@ class Results(NamedTuple):
     selections: list[Any]
     gradients: dict[int, Any]  # by argument number
     tap_gradients: dict[int, Any]  # by tap number
+    branches: list[Any]  # for each, whether it was taken, whether it was not, and its gap
 
 
 class Executable:
@@ -38,6 +40,9 @@ class Executable:
     ) -> None:
         self._trace, self._program, self._wrt, self._inner = trace, program, wrt, inner
         self.slots: list[Slot] = []  # one for each of `Results.taps`
+        self.branches: list[
+            tuple[Branch, bool]
+        ] = []  # for each of `Results.branches`, and whether it compares integers
         self.calls: Counter[str] = Counter()
         self.no_gradients: str | None = None
         self._compiled = jit(self._execute) if program else self._execute
@@ -88,14 +93,16 @@ class Executable:
             tapped[Slot(Kind(label.kind), path, call, label.leaf)] = value
             return value + shifts[len(tapped) - 1] if len(tapped) - 1 in shifts else value
 
-        if self._program:
-            values, selections = self._program.evaluate(args, variates[: len(self._program.draws)], tap, imposed)
+        seen: list[Any] = []
+        if program := self._program:
+            watching = None if self._inner else seen
+            values, selections = program.evaluate(args, variates[: len(program.draws)], tap, imposed, watching)
         else:
             values, selections = self._trace.eagerly(args, tap), []
-        self.slots = list(tapped)
+        self.slots, self.branches = list(tapped), [(branch, counts) for branch, counts, _ in seen]
         self.calls = Counter(_layer(path, call)[0] for path, calls in started.items() for call in range(calls))
         values = [None if is_key(value) else value for value in values]  # so that no key is ever computed
-        return Results(values, list(tapped.values()), selections, {}, {})
+        return Results(values, list(tapped.values()), selections, {}, {}, [ways for _, _, ways in seen])
 
 
 def _layer(path: str, call: int) -> tuple[str, int]:

@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from parity.backends.jax import casts
+from parity.backends.jax.branches import is_jitted_branch, observe, written_at
 from parity.backends.jax.equations import (
     impose,
     is_draw,
@@ -27,11 +28,12 @@ from parity.backends.jax.equations import (
 )
 from parity.backends.jax.randomness import is_key, sampler_of
 from parity.backends.jax.taps import CALL, FILLED_KEY, Label, Tap, read_label, scope_of
+from parity.core.branches import Site
 from parity.core.numerics import is_rounded
 
 _CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"})
 # A longer loop is unrolled only for its draws: its taps are not worth the compile time.
-_LONGEST_LOOP = 16
+LONGEST_LOOP = 16
 
 
 class Step(NamedTuple):
@@ -41,6 +43,7 @@ class Step(NamedTuple):
     inputs: list[int]
     outputs: list[int]
     scope: str
+    site: Site | None = None  # where the user wrote it, if it is a branch
 
     @property
     def label(self) -> str | None:
@@ -51,7 +54,7 @@ class Program:
     """`closed` with its calls inlined and its loops unrolled, wherever they hold something to reach.
 
     A program that `widens` computes in float64 where `closed` says float32, as far as it can. `numbers`
-    replaces floats that are written in the code.
+    replaces floats that are written in the code. One that `watches` also inlines whatever holds a branch.
     """
 
     def __init__(
@@ -60,9 +63,11 @@ class Program:
         *,
         widens: bool = False,
         numbers: Mapping[float, float] | None = None,
-        longest_loop: int = _LONGEST_LOOP,
+        longest_loop: int = LONGEST_LOOP,
+        watches: bool = False,
     ) -> None:
         self._widens, self._numbers, self._longest_loop = widens, numbers or {}, longest_loop
+        self._watches = watches
         self.steps: list[Step] = []
         self._constants: dict[int, Any] = {}
         self._size = 0
@@ -131,9 +136,17 @@ class Program:
         return rounded or any(not self._widens or resists(step.equation) for step in narrow)
 
     def evaluate(
-        self, args: Sequence[Any], variates: Sequence[Any], tap: Tap, imposed: Sequence[Any] = ()
+        self,
+        args: Sequence[Any],
+        variates: Sequence[Any],
+        tap: Tap,
+        imposed: Sequence[Any] = (),
+        seen: list[Any] | None = None,
     ) -> tuple[list[Any], list[Any]]:
-        """The outputs and the selections. `variates` has an entry for each of `draws`; `None` lets it draw."""
+        """The outputs and the selections. `variates` has an entry for each of `draws`; `None` lets it draw.
+
+        What each branch does is added to `seen`.
+        """
         given = {step.outputs[0]: variate for step, variate in zip(self.draws, variates, strict=True)}
         values = self._constants | dict(zip(self.inputs, args, strict=True))
         selections = []
@@ -145,6 +158,8 @@ class Program:
                 results = [redraw(sampler.rebuild, given[step.outputs[0]], operands[1:], step.equation)]
             else:
                 results = _bind(step.equation, operands, self._widens)
+                if step.site and seen is not None:
+                    seen += observe(step.equation, step.site, [jax.lax.stop_gradient(jnp.asarray(x)) for x in operands])
                 if (axis := selection_axis(step.equation)) is not None:
                     selections.append(jnp.moveaxis(results[-1], axis, -1))
                     if imposed:
@@ -182,7 +197,7 @@ class Program:
         self._constants[number] = np.array(value) if np.ndim(value) and not isinstance(value, jax.Array) else value
         return number
 
-    def _inline(self, body: Any, inputs: Sequence[int], outer: str) -> list[int]:
+    def _inline(self, body: Any, inputs: Sequence[int], outer: str, site: Site | None = None) -> list[int]:
         jaxpr = getattr(body, "jaxpr", body)
         numbers = dict(zip(jaxpr.constvars, map(self._constant, getattr(body, "consts", ())), strict=True))
         numbers.update(zip(jaxpr.invars, inputs, strict=True))
@@ -192,20 +207,27 @@ class Program:
 
         for equation in jaxpr.eqns:
             operands, scope = [read(atom) for atom in equation.invars], scope_of(equation, outer)
-            numbers.update(zip(equation.outvars, self._add(equation, operands, scope), strict=True))
+            numbers.update(zip(equation.outvars, self._add(equation, operands, scope, site), strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _add(self, equation: Any, operands: list[int], scope: str) -> list[int]:
+    def _add(self, equation: Any, operands: list[int], scope: str, site: Site | None) -> list[int]:
+        """`site` is that of the `where` or `clip` which `equation` is a part of."""
         name, params, held = equation.primitive.name, equation.params, self._holds(equation)
+        site = site or (written_at(equation) if self._watches else None)
         if held and not sampler_of(equation):
             if name in _CALLS:
-                return self._inline(params.get("jaxpr", params.get("call_jaxpr")), operands, scope)
-            if name == "scan" and params["length"] and ("draw" in held or params["length"] <= self._longest_loop):
+                return self._inline(params.get("jaxpr", params.get("call_jaxpr")), operands, scope, site)
+            if (
+                name == "scan"
+                and held != {"branch"}
+                and params["length"]
+                and ("draw" in held or params["length"] <= self._longest_loop)
+            ):
                 return self._inline(unroll(equation), operands, scope)
             if name == "cond" and self._is_constant(operands[0]):
                 (branch,) = self.values_of(operands[:1], ())
                 return self._inline(params["branches"][int(branch)], operands[1:], scope)
-        self.steps.append(Step(equation, operands, [self._new() for _ in equation.outvars], scope))
+        self.steps.append(Step(equation, operands, [self._new() for _ in equation.outvars], scope, site))
         return self.steps[-1].outputs
 
     def _is_constant(self, number: int) -> bool:
@@ -213,7 +235,7 @@ class Program:
         return used.isdisjoint(self.inputs)
 
     def _holds(self, equation: Any) -> frozenset[str]:
-        """Which of "tap", "draw", "selection", "cast" and "number" `equation` is or contains."""
+        """Which of "tap", "draw", "selection", "cast", "number" and "branch" `equation` is or contains."""
         if label_of(equation):
             return frozenset({"tap"})
         if is_draw(equation):
@@ -225,6 +247,8 @@ class Program:
             return frozenset({"cast"})
         if self._numbers and not bodies and not literals_of(equation).isdisjoint(self._numbers):
             return frozenset({"number"})
+        if self._watches and (not bodies or is_jitted_branch(equation)) and written_at(equation):
+            return frozenset({"branch"})
         for body in bodies:
             if id(body) not in self._contents:
                 self._contents[id(body)] = body, frozenset().union(*map(self._holds, body.eqns))

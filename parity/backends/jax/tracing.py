@@ -14,7 +14,7 @@ from parity.backends import generators
 from parity.backends.jax import taps
 from parity.backends.jax.adapter import Adapter
 from parity.backends.jax.keys import reused_keys
-from parity.backends.jax.program import Program, Step
+from parity.backends.jax.program import LONGEST_LOOP, Program, Step
 from parity.backends.jax.randomness import sampler_of
 from parity.core.backend import Survey
 from parity.core.case import Case
@@ -38,10 +38,11 @@ class Trace:
     def __init__(self, adapter: Adapter, case: Case, args: list[Any], precision: Precision, *, widens: bool) -> None:
         self._adapter, self._precision, self._widens = adapter, precision, widens and precision is Precision.FLOAT64
         self._names, self._train = list(case.arrays()), case.train
-        self._case = Case({}, case.calls, case.probe)
+        self._case = Case({}, case.calls, case.probe, passed_back=case.passed_back)
         self._withheld: Collection[str] = ()
         self._closed: Any = None
         self.changed: list[int] = []
+        self.restructures = False  # whether the calls change an attribute that is no variable
         self.survey = Survey()
         with generators.watching(()) as used:
             self._choose_keys(args, adapter.caller.doubtful_keys(case.calls[0]))
@@ -94,18 +95,21 @@ class Trace:
         return None
 
     def _make_program(self, unrolled: bool, numbers: tuple[tuple[float, float], ...]) -> Program:
-        longest = {"longest_loop": _LONGEST_LOOP_TO_LOCATE} if unrolled else {}
-        return Program(self._closed, widens=self._widens, numbers=dict(numbers), **longest)
+        longest = _LONGEST_LOOP_TO_LOCATE if unrolled else LONGEST_LOOP
+        watches = self._precision is Precision.FLOAT64
+        return Program(self._closed, widens=self._widens, numbers=dict(numbers), longest_loop=longest, watches=watches)
 
     def _function(self, *args: Any) -> list[Any]:
         adapter, paths = self._adapter, list(self._adapter.values)
         before, arrays = args[: len(paths)], dict(zip(self._names, args[len(paths) : -1], strict=True))
         port = adapter.assemble(before, self._train, self._precision)
+        structure = adapter.structure_of(port)
         calls = self._case.map_arrays(lambda name, _: arrays[name])
         with float32_limits(jnp):
-            outputs = adapter.caller.outputs(port, calls, self._train, args[-1], self._withheld)
+            outputs = adapter.caller.outputs(port, calls, self._train, args[-1], self._withheld, self._case.passed_back)
         after = adapter.read(port)
         self.changed = [n for n, path in enumerate(paths) if after.get(path, before[n]) is not before[n]]
+        self.restructures = adapter.structure_of(port) != structure
         self.survey.outputs = {name: output.shape for name, output in outputs.items()}
         return [*outputs.values(), *(after[paths[n]] for n in self.changed)]
 

@@ -12,7 +12,7 @@ from parity.backends.recorded.model import Foresight, RecordedExpected, Recorded
 from parity.backends.recorded.values import Lookup, decode, encode
 from parity.core.case import Arrays, Case, Inputs
 from parity.core.numerics import Precision
-from parity.core.reference import Description, Expected, Rounding
+from parity.core.reference import Description, Expected, Rounding, Unjudged
 from parity.core.runs import Choice, Draw, Kind, Run, Slot
 
 
@@ -103,6 +103,10 @@ def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, A
         "slots": list(exact.tensors),
         "float64": dump_run(exact, Precision.FLOAT64),
         "float32": dump_run(expected.rough, Precision.FLOAT32),
+        "unjudged": [
+            [[n, put(f"{what}/{n}", where[slot])] for n, slot in enumerate(exact.tensors) if slot in where]
+            for what, where in expected.unjudged._asdict().items()
+        ],
         "rounded_constants": foresight.rounded_constants,
     }
 
@@ -125,4 +129,5 @@ def _parse_case(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedExpected
     inputs = Inputs(tuple(decode(data["args"], tensors, lookup)), decode(data["kwargs"], tensors, lookup))
     case = Case(_parse_state(data["state"], tensors), (inputs,), discrete=frozenset(data["discrete"]), **data["case"])
     foresight = Foresight(rounding, [draw[-1] for draw in data["draws"]], list(data["rounded_constants"]))
-    return RecordedExpected(case, runs[0], runs[1], foresight)
+    unjudged = ({slots[n]: tensors.get(name) for n, name in each} for each in data.get("unjudged", ((), ())))
+    return RecordedExpected(case, runs[0], runs[1], foresight, Unjudged(*unjudged))

@@ -10,7 +10,7 @@ import numpy as np
 from parity.core.case import Case
 from parity.core.errors import Refused
 from parity.core.numerics import Precision
-from parity.core.reference import Description, Expected, Reference, Rounding
+from parity.core.reference import Description, Expected, Reference, Rounding, Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.matching import ties
 
@@ -31,8 +31,8 @@ class Foresight:
 class RecordedExpected(Expected):
     """The answer to a case, as it was recorded."""
 
-    def __init__(self, case: Case, exact: Run, rough: Run, foresight: Foresight) -> None:
-        super().__init__(case, exact, rough)
+    def __init__(self, case: Case, exact: Run, rough: Run, foresight: Foresight, unjudged: Unjudged) -> None:
+        super().__init__(case, exact, rough, unjudged)
         self.foresight = foresight
 
     def depends_on(self, number: int) -> bool:

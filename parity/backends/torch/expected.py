@@ -1,20 +1,21 @@
 """A live reference's answer to one case. It answers the judge's further questions by running again."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from parity.backends import generators
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.runner import TorchRunner
+from parity.backends.torch.undefined import ignored_in, undefined_in
 from parity.cases.variates import other_variates
 from parity.core.case import Case
 from parity.core.errors import Refused, refusing
 from parity.core.numerics import Precision, is_rounded
-from parity.core.reference import Expected, Rounding
+from parity.core.reference import Expected, Rounding, Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance
 from parity.matching import ties
@@ -27,13 +28,29 @@ _LUCKS = (generators.LOWEST, generators.HIGHEST, 3, 4, 5)
 class LiveExpected(Expected):
     """Runs the case in both precisions, keeping the outputs of `layers`. Raises `Refused` if the reference raises."""
 
-    def __init__(self, runner: TorchRunner, case: Case, layers: Collection[str], script: Script) -> None:
-        self._runner, self._layers, self._numbers = runner, layers, script.numbers
-        exact = self._run(case, Precision.FLOAT64, script)
+    def __init__(
+        self, runner: TorchRunner, case: Case, layers: Collection[str], script: Script, dont_care: Any = None
+    ) -> None:
+        self._runner, self._layers, self._numbers, self._dont_care = runner, layers, script.numbers, dont_care
+        self._plain: Mapping[Slot, np.ndarray] = {}
+        exact = self._run(case, Precision.FLOAT64, dataclasses.replace(script, watch=True))
         if exact.no_gradients:
             case = dataclasses.replace(case, gradients=False)
-        super().__init__(case, exact, self._run(case, Precision.FLOAT32, exact.script()))
-        self.depends_on = functools.cache(self._depends_on)  # type: ignore[method-assign]
+        self.unjudged = Unjudged(self._undefined(case, exact), ignored_in(exact, case, dont_care))
+        if any(self.unjudged) and exact.cotangents:  # what is not judged must not reach the gradients
+            outputs = zip(exact.of(Kind.OUTPUT), exact.cotangents, strict=True)
+            cotangents = [np.where(self.unjudged.where(slot), 0, cotangent) for slot, cotangent in outputs]
+            exact = self._run(
+                case, Precision.FLOAT64, dataclasses.replace(exact.script(), cotangents=cotangents, watch=True)
+            )
+        self._plain = exact.tensors
+        super().__init__(case, exact, self._run(case, Precision.FLOAT32, exact.script()), self.unjudged)
+        self._dependence: dict[int, bool] = {}
+
+    def depends_on(self, number: int) -> bool:
+        if number not in self._dependence:
+            self._dependence[number] = self._depends_on(number)
+        return self._dependence[number]
 
     def taking(self, offers: Sequence[np.ndarray], precision: Precision) -> Expected:
         script = ties.offering(self.exact, self.rough, offers, precision)
@@ -143,7 +160,7 @@ class LiveExpected(Expected):
 
     def _again(self, script: Script) -> Expected | None:
         try:
-            return LiveExpected(self._runner, self.case, self._layers, script)
+            return LiveExpected(self._runner, self.case, self._layers, script, self._dont_care)
         except Refused:
             return None
 
@@ -154,5 +171,16 @@ class LiveExpected(Expected):
             return None
 
     def _run(self, case: Case, precision: Precision, script: Script) -> Run:
+        """Elements that are not judged are given the float64 run's values, so that they set no allowance."""
         with refusing():
-            return self._runner.run(case, precision, dataclasses.replace(script, numbers=self._numbers), self._layers)
+            run = self._runner.run(case, precision, dataclasses.replace(script, numbers=self._numbers), self._layers)
+        for slot in self._plain.keys() & run.tensors.keys() if self._plain and any(self.unjudged) else ():
+            run.tensors[slot] = self.unjudged.covered(slot, self._plain[slot], run.tensors[slot])
+        return run
+
+    def _undefined(self, case: Case, exact: Run) -> dict[Slot, np.ndarray]:
+        def moved(seed: int) -> Run:
+            script = dataclasses.replace(exact.script(), moves_masked_rows=seed)
+            return self._try(dataclasses.replace(case, gradients=False), Precision.FLOAT64, script) or Run()
+
+        return undefined_in(exact.tensors, moved) if exact.has_masked_rows else {}

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from parity.backends.torch.jitter import Jitter
+from parity.backends.torch.watching import MASKING
 from parity.core.errors import Refused, pass_on
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
@@ -70,6 +71,8 @@ class Functions(TorchFunctionMode):
         if isinstance(value, float):
             self.numbers.add(float(value))
             return self._replacements.get(value, value)
+        if type(value) is int and value <= MASKING:
+            self.numbers.add(float(value))
         if isinstance(value, torch.nn.Parameter):
             if id(value) in self._originals:
                 raise Refused(_ORIGINAL)

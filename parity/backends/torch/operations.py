@@ -9,6 +9,7 @@ import torch
 from parity.backends.torch.dispatch import EagerMode
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.randomness import Randomness
+from parity.backends.torch.watching import MaskedRows, Watch
 from parity.core.errors import pass_on
 from parity.core.runs import Choice, Script
 from parity.matching.ties import take_offer
@@ -17,11 +18,19 @@ from parity.matching.ties import take_offer
 class Operations(EagerMode):
     """While active, torch follows `script`. Afterwards it holds the draws and selections that were made.
 
-    With `widens`, a request for float32 gives float64. That is for TorchScript, whose calls only show here.
+    With `widens`, a request for float32 gives float64. That is for TorchScript, whose calls only show here. `numbers`
+    is where the floats that the code uses are being gathered.
     """
 
     def __init__(
-        self, script: Script, seed: int, jitter: Jitter | None, where: Callable[[], str], *, widens: bool = False
+        self,
+        script: Script,
+        seed: int,
+        jitter: Jitter | None,
+        where: Callable[[], str],
+        *,
+        widens: bool = False,
+        numbers: set[float] | None = None,
     ) -> None:
         super().__init__()
         self.randomness = Randomness(script.variates, seed, where)
@@ -29,6 +38,8 @@ class Operations(EagerMode):
         self._offers, self._margins = list(script.offers), script.margins
         self._jitter, self._widens = jitter, widens
         self._repeating = False
+        self.watch = Watch() if script.watch else None
+        self.masked_rows = MaskedRows(set() if numbers is None else numbers, script.moves_masked_rows)
 
     def repeat(self) -> None:
         """The backward pass starts. What it computes again, as a checkpoint does, gets the same draws and selections."""
@@ -41,11 +52,17 @@ class Operations(EagerMode):
         if torch.Tag.nondeterministic_seeded in func.tags:
             return self.randomness.answer(func, args, kwargs)
         follow = self.randomness.thresholds.before(func, args, kwargs)
+        watch = None if self._repeating else self.watch
+        if watch:
+            watch.before(func, args)
         if self._jitter:
             args = self._jitter.before(func, args)
         result = pass_on(func, *args, **kwargs)
         if func is torch.ops.aten.topk.default:
             return self._top_k(result[1], *args, **kwargs)
+        if watch:
+            watch.after(func, result)
+        self.masked_rows.after(func, args, result)
         if follow:
             follow(result)
         if self._jitter:
@@ -57,12 +74,12 @@ class Operations(EagerMode):
     ) -> Any:
         rows = np.atleast_1d((scores if largest else -scores).movedim(dim, -1).numpy(force=True)).copy()
         choice = Choice(np.atleast_1d(own.movedim(dim, -1).numpy()), rows, sorted)
-        if self._repeating:
-            same = (
-                c for c in self.choices if c.indices.shape == choice.indices.shape and np.array_equal(c.scores, rows)
-            )
-            choice = next(same, choice)
-        else:
+        if not own.numel():
+            return scores.gather(dim, own), own
+        same = [c for c in self.choices if c.indices.shape == choice.indices.shape and np.array_equal(c.scores, rows)]
+        if same and same[0].ordered == sorted:  # a port may select once where the reference asks twice
+            choice = same[0]
+        if not self._repeating:
             if len(self.choices) < len(self._margins):
                 choice = Choice(take_offer(choice, self._offers, self._margins[len(self.choices)]), rows, sorted)
             self.choices.append(choice)

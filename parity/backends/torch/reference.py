@@ -1,22 +1,24 @@
 """A live torch module as the reference."""
 
+import dataclasses
+import inspect
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from parity.backends.torch.capture import Capture
 from parity.backends.torch.expected import LiveExpected
 from parity.backends.torch.runner import TorchRunner
+from parity.core.branches import Site
 from parity.core.case import Case, Inputs
-from parity.core.errors import Refused, refusing
+from parity.core.errors import Refused, is_users_file, refusing
 from parity.core.numerics import Precision
 from parity.core.reference import Description, Expected, Reference
 from parity.core.report import Fault
-from parity.core.runs import Kind, Script
+from parity.core.runs import Run, Script
 from parity.core.settings import Mode, Settings
 from parity.matching.constants import exact_constants
 
@@ -34,20 +36,22 @@ class LiveReference(Reference):
         with refusing():
             self.runner = TorchRunner(module, settings.call_reference, example)
         exact, self.faults = make_exact(self.runner, settings)
+        self._dont_care = settings.dont_care
         self.fixed_mode = _fixed_mode(module)
         self.description = _description(self.runner, exact)
 
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
-        return LiveExpected(self.runner, case, layers, Script())
+        return LiveExpected(self.runner, case, layers, Script(), self._dont_care)
 
     def visible_modules(self) -> Collection[str]:
         parts = self.runner.module.named_modules()
         return [path for path, part in parts if path and not isinstance(part, torch.jit.ScriptModule)]
 
-    def outputs(self, case: Case) -> Sequence[np.ndarray]:
-        """Those of a single float32 run."""
+    def glance(self, case: Case, variates: Sequence[Any] = ()) -> Run:
+        """A single float64 run, with no gradients, that is watched for coverage."""
         with refusing():
-            return list(self.runner.run(case, Precision.FLOAT32).of(Kind.OUTPUT).values())
+            forward = dataclasses.replace(case, gradients=False)
+            return self.runner.run(forward, Precision.FLOAT64, Script(variates, watch=True))
 
     def users(self, case: Case) -> Mapping[str, Sequence[nn.Module]]:
         """For each input array, the modules that take it unchanged as their first argument."""
@@ -81,6 +85,7 @@ def _description(runner: TorchRunner, exact: Collection[str]) -> Description:
     state, modules = runner.state, dict(runner.module.named_modules(remove_duplicate=False))
     first = {id(module): path for path, module in runner.module.named_modules()}
     layers = {path: first[id(module)] for path, module in modules.items() if path}
+    sources = {path: site for path, part in modules.items() if (site := _defined_at(type(part)))}
     padding_rows = {
         state.aliases.get(key, key): part.padding_idx
         for path, part in modules.items()
@@ -88,7 +93,7 @@ def _description(runner: TorchRunner, exact: Collection[str]) -> Description:
         for key in [f"{path}.weight".lstrip(".")]
     }
     return Description(
-        state.weights, layers, state.trainable, state.types, state.aliases, exact, state.frozen, padding_rows
+        state.weights, layers, state.trainable, state.types, state.aliases, exact, state.frozen, sources, padding_rows
     )
 
 
@@ -99,3 +104,9 @@ def _fixed_mode(module: nn.Module) -> Mode | None:
     if not any(name in graphs for name in ("dropout", "batch_norm", "rrelu")):
         return None
     return "train" if traced[0].training else "eval"
+
+
+def _defined_at(kind: type) -> Site | None:
+    """The start of the constructor, if the class is the user's own."""
+    code = getattr(inspect.unwrap(inspect.getattr_static(kind, "__init__")), "__code__", None)
+    return Site(code.co_filename, code.co_firstlineno, 0) if code and is_users_file(code.co_filename) else None

@@ -20,6 +20,7 @@ from parity.backends.torch.functions import Functions
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.operations import Operations
 from parity.backends.torch.state import State
+from parity.backends.torch.watching import MASKING
 from parity.cases.variates import new_cotangents
 from parity.core.arrays import is_float_tensor, snapshot
 from parity.core.case import Case, Inputs, make_calls
@@ -63,6 +64,10 @@ class TorchRunner:
                 part.register_forward_pre_hook(functools.partial(self._enter, path), with_kwargs=True, prepend=True)
                 part.register_forward_hook(functools.partial(self._leave, path))
         self.state = State(self.module)
+        buffers = [
+            x for key, x in (self.state.weights | self.state.unstored).items() if key not in self.state.trainable
+        ]
+        self._low_buffers = {float(x.min()) for x in buffers if x.dtype.kind == "f" and x.size and x.min() <= MASKING}
 
     def run(
         self,
@@ -90,15 +95,17 @@ class TorchRunner:
         self._capture, wide = capture, precision is Precision.FLOAT64
         keep_saved = allow_mutation_on_saved_tensors if self._writes_in_place else contextlib.nullcontext
         jitter = Jitter(script.jitter, precision, script.spares_given) if script.jitter else None
-        operations = Operations(script, case.seed, jitter, capture.where, widens=wide and self._has_script)
         functions = Functions(
             capture.where, widens=wide, numbers=script.numbers, originals=self._originals, jitter=jitter
         )
+        functions.numbers |= self._masking_numbers(case)
+        widens = wide and self._has_script
+        operations = Operations(script, case.seed, jitter, capture.where, widens=widens, numbers=functions.numbers)
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
             calls, differentiable = self._load(case, precision, jitter)
             outside = generators.watching(self._generators, case.seed, script.luck)
             with outside as used, operations, functions, self.around(capture.where):
-                result = make_calls(self._make_call, calls)
+                result = make_calls(self._make_call, calls, case.passed_back)
             outputs = _outputs(result)
             run = Run(capture.tensors, capture.calls, operations.randomness.draws, operations.choices)
             run.selections, run.numbers = [choice.indices for choice in run.choices], set(functions.numbers)
@@ -113,8 +120,15 @@ class TorchRunner:
                 run.tensors |= {Slot(Kind.INPUT_GRADIENT, name): gradient(x) for name, x in differentiable.items()}
                 capture.finish()
         run.draws += [Draw(name, (), "") for name in used]
-        run.notes = list(_notes(functions))
+        run.notes, run.has_masked_rows = list(_notes(functions)), operations.masked_rows.found
+        if watch := operations.watch:
+            run.branches, run.operators, run.steps, run.work = watch.branches, watch.operators, watch.steps, watch.work
         return run
+
+    def _masking_numbers(self, case: Case) -> set[float]:
+        """The very low numbers in masks that are inputs or buffers."""
+        masks = [x for name, x in case.arrays().items() if name in case.discrete and x.dtype.kind == "f"]
+        return self._low_buffers | {float(x[x <= MASKING].max()) for x in masks if (x <= MASKING).any()}
 
     def _make_call(self, inputs: Inputs) -> Any:
         return pass_on(self._call, self.module, *inputs.args, **inputs.kwargs)

@@ -4,6 +4,8 @@ Whatever the suite declares, weights are drawn, both modes and all probes run, a
 """
 
 import dataclasses
+import functools
+import itertools
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +14,9 @@ import numpy as np
 
 from parity.backends.torch.reference import LiveReference
 from parity.cases.drawing import CaseSource
+from parity.cases.inputs import Mask, described, replaced
 from parity.cases.probes import PROBES
+from parity.cases.shapes import Shapes
 from parity.cases.variates import new_cotangents, new_variate
 from parity.core.backend import Backend
 from parity.core.case import Case, Inputs
@@ -21,10 +25,11 @@ from parity.core.numerics import FLOAT64, Numerics, Precision
 from parity.core.runs import Run, Script, Slot
 from parity.core.settings import Settings
 from parity.core.tolerance import distance, scale_of
-from parity.diagnosis.edits.edit import Edit, applied
+from parity.diagnosis.edits.edit import Edit, Flaw, applied
 
 # A result has changed if it moves by this share of its scale, and by this many times its own rounding.
 _SHARE, _ROUNDINGS = 1e-10, 100
+_FAR = 600
 
 
 class Unrunnable(Exception):
@@ -36,6 +41,7 @@ class Effects:
 
     def __init__(self, reference: LiveReference, spec: Inputs, seed: int) -> None:
         self.runner, self._spec, self._seed = reference.runner, spec, seed
+        self._reference = reference
         self._source = CaseSource(reference.description, Settings())
         self._plain: dict[tuple[str, str], tuple[Case, Run] | None] = {}
 
@@ -48,8 +54,23 @@ class Effects:
                 if answered := self._plain[probe, mode]:
                     yield answered
 
+    @functools.cached_property
+    def _far_cases(self) -> list[tuple[Case, Run]]:
+        """Cases that may take a branch which no probe takes: far larger weights, long inputs, and an empty mask."""
+        cases = []
+        for case, _ in itertools.islice(self.cases(), 2):
+            for factor in (30, 1000):
+                weights = {key: factor * x if key in self._source.parameters else x for key, x in case.weights.items()}
+                cases.append(dataclasses.replace(case, weights=weights, gradients=False))
+        shapes = Shapes(self._reference, self._source, self._spec, "eval")
+        specs = [shapes.with_length(group, shapes.longest(group, _FAR)) for group in shapes.groups]
+        masks = {name: leaf for name, leaf in described(self._spec).items() if isinstance(leaf, Mask)}
+        specs += [replaced(self._spec, {name: leaf.holding(np.zeros(leaf.shape))}) for name, leaf in masks.items()]
+        cases += [self._source.draw(spec, "normal", "eval", self._seed, gradients=False) for spec in specs]
+        return list(filter(None, map(self._answer, cases)))
+
     def in_reference(self, edit: Edit) -> bool:
-        for case, plain in self.cases():
+        for case, plain in itertools.chain(self.cases(), self._far_cases if edit.flaw is Flaw.BRANCH else ()):
             margins = [_SHARE * scale_of(choice.scores) for choice in plain.choices]
             script = Script(offers=plain.selections, margins=margins)
             try:
@@ -57,7 +78,7 @@ class Effects:
                     mutant = self.runner.run(case, Precision.FLOAT64, script)
             except Refused as error:
                 raise Unrunnable from error
-            if _moved(plain, mutant):
+            if _moved(plain, mutant) and not self._makes_undefined(edit, case):
                 jittered = self.runner.run(case, Precision.FLOAT64, dataclasses.replace(plain.script(), jitter=1))
                 if _moved(plain, mutant, jittered):
                     return True
@@ -78,6 +99,11 @@ class Effects:
             if _moved(exact, changed, _run(port, case, numerics), max(_SHARE, _ROUNDINGS * numerics.precision.epsilon)):
                 return True
         return False
+
+    def _makes_undefined(self, edit: Edit, case: Case) -> bool:
+        """A softmax row that the mutant wholly masks has no right value to differ from."""
+        with applied(self.runner, [edit]):
+            return edit.flaw is Flaw.BRANCH and self._reference.glance(case).has_masked_rows
 
     def _answer(self, case: Case) -> tuple[Case, Run] | None:
         try:

@@ -74,6 +74,7 @@ class Host:
         session = Session(IN_FULL)
         with self._mutated(edit) as judge:
             session.run(judge, self.built.trials())
+            self.built.explore(session, shapes=self.depth is THOROUGH, judge=judge)
         return list(session.faults)
 
     def places(self, edit: Edit, fault: Fault) -> set[str]:
@@ -85,7 +86,7 @@ class Host:
 
     def control(self, case: Case, numerics: Numerics) -> set[str]:
         """The layers that are compared in a case with no mutant. It has to pass."""
-        key = case.probe, case.mode, numerics
+        key = case.probe + case.remark, case.mode, numerics
         if key not in self._compared:
             judge = self.built.judge.fork()
             try:

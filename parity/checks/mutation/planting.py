@@ -24,9 +24,13 @@ Candidate = tuple[str, Edit]
 
 
 def mutate(
-    ports: Mapping[str, Port], limit: int, effort: Effort | None = None, sides: Collection[Side] = tuple(Side)
+    ports: Mapping[str, Port],
+    limit: int,
+    effort: Effort | None = None,
+    sides: Collection[Side] = tuple(Side),
+    flaws: Collection[Flaw] = tuple(Flaw),
 ) -> Iterator[Mutant]:
-    """Plants mutants in `ports` until `limit` of them have changed something, taking the kinds in turn.
+    """Plants mutants in `ports` until `limit` of them have changed something, taking the kinds in `flaws` in turn.
 
     Raises:
         ValueError: If a port fails with no mutant in it.
@@ -34,7 +38,7 @@ def mutate(
     effort = effort or Effort()
     with isolated(effort.seed):
         hosts = {name: _hosts(port, effort) for name, port in ports.items()}
-    streams = {side: _candidates(hosts, side, effort.seed) for side in sides}
+    streams = {side: _candidates(hosts, side, flaws, effort.seed) for side in sides}
     counted = 0
     while counted < limit and streams:
         wanted = Side.PORT if (counted + 1) % _PORT_EVERY == 0 else Side.REFERENCE
@@ -63,14 +67,17 @@ def _hosts(port: Port, effort: Effort) -> list[Host]:
     return gated + [Host(port, config, effort.seed, None) for config in unseen]
 
 
-def _candidates(hosts: Mapping[str, list[Host]], side: Side, seed: int) -> Iterator[Candidate]:
+def _candidates(hosts: Mapping[str, list[Host]], side: Side, flaws: Collection[Flaw], seed: int) -> Iterator[Candidate]:
     """Every mutant of the code that the gate runs, once: one of each kind, then another of each, and so on."""
     by_kind: dict[Flaw, dict[Hashable, Candidate]] = defaultdict(dict)
     for name, own in hosts.items():
         for edit in (edit for host in _searched(own, side) if host.depth for edit in host.edits(side).values()):
             by_kind[edit.flaw].setdefault((name, edit.identity), (name, edit))
     generator = random.Random(seed)
-    kinds = sorted(by_kind, key=lambda flaw: (flaw is not Flaw.VARIANCE_FORM, generator.random()))
+    kinds = sorted(
+        (flaw for flaw in by_kind if flaw in flaws),
+        key=lambda flaw: (flaw is not Flaw.VARIANCE_FORM, generator.random()),
+    )
     queues = [generator.sample(list(by_kind[flaw].values()), len(by_kind[flaw])) for flaw in kinds]
     yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
 

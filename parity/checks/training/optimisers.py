@@ -1,5 +1,6 @@
 """A torch optimiser against an optax transformation, given the same weights and the same gradients."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,13 +41,37 @@ class TorchOptimiser:
         for group in self.groups:
             group.update(edit)
 
+    @property
+    def has_schedule(self) -> bool:
+        return len(self._steppers) > 1
+
+    def groups_of_keys(self) -> list[list[str]]:
+        keys = {id(weight): key for key, weight in self._weights.items()}
+        return [[keys[id(weight)] for weight in group["params"] if id(weight) in keys] for group in self.groups]
+
     def step(self, gradients: Arrays) -> dict[str, np.ndarray]:
-        for key, weight in self._weights.items():
-            weight.grad = torch.tensor(self._precision.cast(gradients[key]))
+        return self.steps([gradients], range(1))
+
+    def steps(self, history: Sequence[Arrays], numbers: range) -> dict[str, np.ndarray]:
+        """The weights that have gradients in `history`, after the steps of these `numbers`, which take those in turn."""
+        tensors = [{key: torch.tensor(self._precision.cast(g)) for key, g in each.items()} for each in history]
         with torch_settings(self._precision, 0):
-            for stepper in self._steppers:
-                pass_on(stepper.step)
-        return {key: weight.numpy(force=True).copy() for key, weight in self._weights.items()}
+            for number in numbers:
+                for key, gradient in tensors[number % len(tensors)].items():
+                    self._weights[key].grad = gradient.clone()
+                for stepper in self._steppers:
+                    pass_on(stepper.step)
+        return {key: self._weights[key].numpy(force=True).copy() for key in history[0]}
+
+    def rates(self, most: int) -> list[tuple[float, ...]]:
+        """The learning rates at each of the next steps, for as long as the scheduler goes on, up to `most`."""
+        found = []
+        with torch_settings(self._precision, 0), contextlib.suppress(ValueError):  # as `OneCycleLR` raises at its end
+            for _ in range(most):
+                rates = tuple(float(group["lr"]) for group in self.groups)
+                pass_on(self._steppers[-1].step)
+                found.append(rates)
+        return found
 
 
 def compare_optimisers(
@@ -62,7 +87,7 @@ def compare_optimisers(
     Returns why they could not be compared, if they could not.
     """
     factory, transformation = optimizers
-    ours, standard = sides.port.optimise(transformation, {**weights, **start}, history)
+    ours, standard = sides.port.optimise(transformation, {**weights, **start}, history, range(1, len(history) + 1))
     if merged := [key for key in start if key not in ours[0] and key in sides.correspondence.weights.held]:
         session.note(
             f"The port merges {', '.join(merged)} into fewer tensors, so an optimiser moves it otherwise: a sum of "

@@ -14,6 +14,7 @@ import numpy as np
 
 from parity.cases.depths import Check
 from parity.checks.training.optimisers import TorchOptimiser, compare_optimisers
+from parity.checks.training.schedules import compare_schedules
 from parity.core.backend import Ability
 from parity.core.case import Arrays, Case
 from parity.core.errors import Refused, blaming_user, summarize
@@ -74,7 +75,10 @@ def _train(session: Session, judge: Judge, settings: Settings, draw: Callable[[s
         return "the reference has no weight to train"
     if Ability.OPTIMISER not in judge.sides.port.abilities:
         return f"the port cannot {Ability.OPTIMISER}"
-    return compare_optimisers(session, judge.sides, settings.optimizers, weights, start, history)
+    stopped = compare_optimisers(session, judge.sides, settings.optimizers, weights, start, history)
+    if session.is_clean and not stopped:
+        compare_schedules(session, judge.sides, settings.optimizers, {**weights, **start}, list(start), history)
+    return stopped
 
 
 def _plain_step(weights: Arrays, gradients: Arrays) -> dict[str, np.ndarray]:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from parity.core.branches import Site, site_at
 from parity.core.errors import in_harness, pass_on
 from parity.diagnosis.edits.edit import Flaw, Where
 
@@ -78,18 +78,9 @@ def setting(position: int, keyword: str, value: Any = None) -> Callable[[Call, A
     return lambda call, now: call.set(position, keyword, now if value is None else value)()
 
 
-class Site(NamedTuple):
-    """An expression in the source. It is known by where it ends, since each link of `x.a().b()` starts at `x`."""
-
-    file: str
-    line: int
-    column: int
-
-    @property
-    def shown(self) -> str:
-        """A line in one of torch's own layers would tell nothing."""
-        file = Path(self.file)
-        return "" if file.is_relative_to(_TORCH) else f"{file.name}:{self.line}:{self.column}"
+def shown(site: Site) -> str:
+    """A line in one of torch's own layers would tell nothing."""
+    return "" if Path(site.file).is_relative_to(_TORCH) else f"{site}:{site.column}"
 
 
 def current_site() -> Site | None:
@@ -111,10 +102,7 @@ def _only_passes_on(code: CodeType) -> bool:
 
 @functools.cache
 def _site(code: CodeType, offset: int) -> Site | None:
-    if in_harness(code.co_filename):
-        return None
-    _, line, _, column = next(itertools.islice(code.co_positions(), offset // 2, None))
-    return Site(code.co_filename, line or 0, column or 0)
+    return None if in_harness(code.co_filename) else site_at(code, offset)
 
 
 class Intercept(TorchFunctionMode):

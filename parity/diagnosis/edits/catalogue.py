@@ -11,16 +11,17 @@ import torch
 from parity.backends.torch.capture import Capture
 from parity.backends.torch.runner import TorchRunner
 from parity.core.arrays import is_float_tensor
+from parity.core.branches import Site
 from parity.core.case import Case
 from parity.core.numerics import Precision
 from parity.core.trees import named_leaves
-from parity.diagnosis.edits import geometry, pointwise, statistics
-from parity.diagnosis.edits.calls import Call, Change, Intercept, Rule, Site, current_site, rewriting
+from parity.diagnosis.edits import branches, geometry, pointwise, statistics
+from parity.diagnosis.edits.calls import Call, Change, Intercept, Rule, current_site, rewriting, shown
 from parity.diagnosis.edits.edit import Edit, Flaw
 from parity.diagnosis.edits.structure import Visit, edge_edits, module_edits, swaps
 from parity.diagnosis.edits.weights import weight_edits
 
-RULES: tuple[Rule, ...] = (*statistics.RULES, *pointwise.RULES, *geometry.RULES)
+RULES: tuple[Rule, ...] = (*statistics.RULES, *pointwise.RULES, *geometry.RULES, *branches.RULES)
 # What one call of a torch function costs under the harness, in elements.
 _OVERHEAD = 5_000
 
@@ -105,7 +106,7 @@ class Catalogue(Capture):
             if others:
                 yield Edit(*first[:-1], paths, rewriting(path, name, changes_at, first), source=f"every {name}")
             for site, change in changes_at.items():
-                yield Edit(*change[:-1], paths, rewriting(path, name, [site], change), source=site.shown)
+                yield Edit(*change[:-1], paths, rewriting(path, name, [site], change), source=shown(site))
 
 
 def _proposed(rule: Rule, call: Call, result: Any) -> list[Change]:

@@ -28,6 +28,7 @@ class Flaw(StrEnum):
     DROPPED_WEIGHT = "dropped bias or gain"
     PADDING = "padding"
     MASK = "mask"
+    BRANCH = "branch not taken"
     IN_PLACE = "in-place operation"
     SWAP = "swapped siblings"
     LEFT_OUT = "layer left out"

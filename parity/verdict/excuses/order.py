@@ -5,6 +5,7 @@ from parity.verdict.excuses.excuse import Excuse
 
 # These take few runs. They are heard for each reading of the draws that is tried.
 QUICK = (
+    Excuse("masked row", rounding.masked_rows),
     Excuse("idle draw", draws.idle_draws),
     Excuse("top-k tie", selections.tied_selections),
     Excuse("no finite answer", rounding.no_finite_answer),

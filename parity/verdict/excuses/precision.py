@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from parity.cases.probes import WELL_CONDITIONED
+from parity.cases.probes import is_plain
 from parity.core.backend import Ability
 from parity.core.numerics import FLOAT32, Precision
 from parity.core.runs import Script
@@ -59,7 +59,7 @@ def double_rounding(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
     extreme case is set aside if the port agrees when it runs one operation at a time.
     """
     sides, found, expected = hearing.sides, verdict.mismatches, verdict.expected
-    is_open = hearing.final and Ability.UNFUSED in sides.port.abilities and expected.case.probe not in WELL_CONDITIONED
+    is_open = hearing.final and Ability.UNFUSED in sides.port.abilities and not is_plain(expected.case)
     is_small = verdict.numerics.standard is Precision.FLOAT32 or all(
         d.error <= _FUSED * (expected.tolerance.largest_gradient if d.slot.kind.is_gradient else d.scale) for d in found
     )

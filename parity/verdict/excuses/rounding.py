@@ -11,11 +11,18 @@ from parity.verdict.excuses.excuse import Hearing
 from parity.verdict.verdicts import GRADIENTS, VALUES, Verdict
 
 
+def masked_rows(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
+    """The elements were left out when the tensors were set side by side. This only counts the case."""
+    return verdict, bool(verdict.expected.unjudged.undefined)
+
+
 def no_finite_answer(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
     expected = verdict.expected
     outputs = expected.exact.of(Kind.OUTPUT)
     if not all(expected.tolerance.covers(slot, verdict.numerics.standard) for slot in outputs):
         return verdict.setting_aside(VALUES, "the reference overflows in float32", ()), True
+    if outputs and all(expected.unjudged.where(slot).all() for slot in outputs) and not verdict.failed:
+        return verdict.setting_aside(VALUES, "no element of the outputs is both defined and wanted", ()), True
     before = verdict
     if expected.case.gradients and any(np.isnan(output).any() for output in outputs.values()):
         values = (d for d in verdict.differences if not d.slot.kind.is_gradient)

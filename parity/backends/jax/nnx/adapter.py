@@ -41,6 +41,7 @@ class NnxAdapter:
         if call:
             object.__setattr__(self._module, "__class__", _entered(type(module)))
         self.trained: Collection[Path] = trained_paths(self._module)
+        self.random: Collection[Path] = {path for path, _ in nnx.to_flat_state(nnx.state(self._module, nnx.RngState))}
         self.values: Mapping[Path, Any] = {
             path: _concrete(value, n) for n, (path, value) in enumerate(flat_values(self._module).items())
         }
@@ -53,6 +54,9 @@ class NnxAdapter:
 
     def read(self, port: nnx.Module) -> Mapping[Path, Any]:
         return pass_on(flat_values, port)
+
+    def structure_of(self, port: nnx.Module) -> Any:
+        return pass_on(nnx.graphdef, port)
 
     def tree(self, values: Mapping[Path, Any]) -> Any:
         return nnx.from_flat_state(dict(values))
