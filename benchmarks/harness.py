@@ -22,6 +22,8 @@ def run() -> Iterator[str]:
             parameters, seconds, peak = map(float, python("-m", __name__, job, size).output.split())
             memory = f", with a peak of {peak / 1e9:.1f} GB" if (job, size) == ("compare", "large") else ""
             yield row(f"`{job}`, {parameters:,.0f} parameters", duration(seconds) + memory)
+    parameters, seconds, _ = map(float, python("-m", __name__, "compare", "transformer").output.split())
+    yield row(f"`compare`, a masked transformer of two layers and {parameters:,.0f} parameters", duration(seconds))
 
 
 def _networks(width: int, depth: int) -> tuple[Any, Any]:
@@ -47,10 +49,15 @@ def _time(job: str, size: str) -> tuple[int, float]:
 
     from parity import assert_parity, transplant
 
-    reference, port = _networks(*SIZES[size])
+    if size in SIZES:
+        (reference, port), inputs = _networks(*SIZES[size]), [torch.randn(2, 16, SIZES[size][0])]
+    else:
+        from benchmarks.transformer import pair
+
+        reference, port, inputs = pair()
     jobs: dict[str, Callable[[], None]] = {
         "transplant": lambda: transplant(reference, port),
-        "compare": lambda: assert_parity(reference, port, torch.randn(2, 16, SIZES[size][0])),
+        "compare": lambda: assert_parity(reference, port, *inputs),
     }
     return sum(weight.numel() for weight in reference.parameters()), seconds_of(jobs[job])
 

@@ -48,8 +48,8 @@ def test_the_performance_page_trains_and_forecasts():
     assert names["forecast"].shape == (256, 24, 1)
 
 
-def test_the_performance_page_runs():
-    assert run("docs/performance.md")["forecast"].shape == (256, 24, 1)
+def test_the_coverage_page_passes_a_cache_back():
+    assert (report := run("docs/coverage.md")["report"]).ok, report
 
 
 def test_the_transformer_example_passes():

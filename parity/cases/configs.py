@@ -41,7 +41,7 @@ class _Fails(Exception):
 def draw_pool(configs: st.SearchStrategy[Config], seed: int, size: int = _POOL) -> list[Config]:
     """The simplest config, and then those that a stream of random bytes gives.
 
-    Hypothesis's own generator mixes in the literals of whichever modules are imported. With it, the same seed would give
+    Hypothesis's own generator mixes in the literals of whichever modules are imported. With it, one seed would give
     other configs in another selection of tests, or on another xdist worker.
     """
     drawn = _simplest(configs)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -37,6 +38,11 @@ def names_input(name: str, input_name: str) -> bool:
     return any(input_name == form or input_name.startswith((f"{form}[", f"{form}.")) for form in forms)
 
 
+def short_name(input_name: str) -> str:
+    """The keyword alone, for a keyword argument."""
+    return re.sub(r"^kwargs\['(\w+)'\]$", r"\1", input_name)
+
+
 def domain_of(input_name: str, domains: Mapping[str, Any]) -> Any:
     return next((domain for name, domain in domains.items() if names_input(name, input_name)), None)
 
@@ -56,7 +62,7 @@ def declared(domain: Any, example: np.ndarray) -> Leaf | np.ndarray:
         case str() if domain in _NAMED:
             leaf = dataclasses.replace(Floats(example.shape, example=example), **_NAMED[domain])
             if not leaf.fits_its_form:
-                raise WrongUse(f"Only square matrices can be {domain!r}, and the example has the shape {example.shape}.")
+                raise WrongUse(f"Only square matrices can be {domain!r}, and the example's shape is {example.shape}.")
             return leaf
         case (int() | float() as low, int() | float() as high) if low < high:
             if example.dtype.kind == "f":

@@ -4,6 +4,7 @@ Each keeps the shapes of a plain case, so the port is not compiled again for it.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -106,22 +107,31 @@ class Variations:
             yield what, leaf.holding(np.broadcast_to(keeps, shape).reshape(leaf.shape))
 
     def _integers(self, name: str, leaf: Integers) -> Iterator[tuple[str, np.ndarray]]:
-        """Other values, and some that the code compares with. One outside the range must show that it is meant."""
+        """Other values, and some that the code compares with.
+
+        One outside the range must show that it is meant: it turns a branch, or the reference refuses its neighbours.
+        """
         array = self._arrays[name]
         for _ in range(3 if leaf.guessed else 1):
             yield "drawn anew", leaf.draw(self._generator)
         some = np.arange(array.size).reshape(array.shape) % 3 == array.size % 2
+
+        @functools.cache
+        def partly(value: int) -> Run | None:
+            return accepted(self._reference, self.with_input(name, np.where(some, value, array), ""))
+
         for branch, ways in self._run.branches.items() if np.ndim(leaf.high) == 0 else ():
             for constant in (int(c) for c in ways.constants if ways.counts and c == int(c) and abs(c) < 2**31):
                 is_inside = leaf.low < constant + 1 < leaf.high + 1
                 if is_inside and not leaf.order:
                     near = np.clip(constant + self._generator.integers(-1, 2, array.shape), leaf.low, leaf.high - 1)
                     yield f"around {constant}", np.where(some, constant, near)
-                elif leaf.guessed and not ways.reached and np.can_cast(np.min_scalar_type(constant), array.dtype):
-                    values = np.where(some, constant, array)
-                    run = accepted(self._reference, self.with_input(name, values, ""))
-                    if run and ways.joined(run.branches.get(branch, ways)).reached:
-                        yield f"partly {constant}", values
+                elif leaf.guessed and np.can_cast(np.min_scalar_type(constant), array.dtype):
+                    if not (run := partly(constant)):
+                        continue
+                    turns = not ways.reached and ways.joined(run.branches.get(branch, ways)).reached
+                    if turns or not (partly(constant - 1) or partly(constant + 1)):
+                        yield f"partly {constant}", np.where(some, constant, array)
 
     def _floats(self, leaf: Floats, array: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         if leaf.form or array.dtype.kind != "f":

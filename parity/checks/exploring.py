@@ -1,4 +1,4 @@
-"""Takes a comparison beyond its probes: other values, other shapes, further calls, and a search for what is unreached."""
+"""Takes a comparison beyond its probes: other values and shapes, further calls, and a search for what is unreached."""
 
 import dataclasses
 import functools

@@ -55,7 +55,7 @@ class Backend(ABC):
     @property
     @abstractmethod
     def builds(self) -> Builds:
-        """Gives endless independent builds of the port, in one or more ways. The last is the way that users build it."""
+        """Gives endless independent builds of the port, in one or more ways. The last is how users build it."""
 
     def has_modes(self, inputs: Inputs) -> bool:
         """Whether train mode is another program than eval mode."""

@@ -1,4 +1,4 @@
-"""Branches: the comparisons, clamps, maxima and selects in either side's code. One is *reached* if it went both ways."""
+"""Branches: the comparisons, clamps, maxima and selects of either side. One is *reached* if it went both ways."""
 
 import functools
 import itertools

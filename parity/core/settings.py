@@ -30,7 +30,7 @@ class Settings:
         domains: For an input's name, such as "args[1]" or a keyword, the values that it can have: "fixed", a range
             `(low, high)`, "mask", "real", "positive", "symmetric" or "positive definite". A glob of state keys can be
             "fixed" too.
-        dont_care: `(*args, **kwargs) -> booleans`, true at the positions of the outputs that do not matter. Its shape is
+        dont_care: `(*args, **kwargs) -> booleans`, true where the outputs do not matter. Its shape is
             that of the outputs' leading axes.
         then: Calls that follow the first, each a `parity.call(...)`. For a declaration, a function of the config.
         optimizers: `(factory, transformation)`, which must take the same steps. `factory(parameters)` gives a torch

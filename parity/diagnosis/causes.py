@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 def explain(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[str]]:
-    """`faults`, each with its cause if that has a proof, and notes. The work is bounded, and the same on any machine."""
+    """`faults`, each with its cause if that has a proof, and notes. The work has one bound on any machine."""
     explained, notes = list(faults), list[str]()
     located = [number for number, fault in enumerate(faults) if fault.case and fault.numerics]
     if located and not can_force(judge):

@@ -122,7 +122,7 @@ class Forced:
     def _alternatives(
         self, slot: Slot, found: Mapping[Slot, Difference], forcing: Forcing
     ) -> Iterator[tuple[object, Orders]]:
-        """Other ways to force, each with a name. A wrong value fits no layout, so only what follows it can tell which."""
+        """Other ways to force, each with a name. A wrong value fits no layout, so only what follows can tell."""
         for call in forcing.within.get(slot, ()):
             for swap in self._swaps(call, forcing):
                 yield swap, dataclasses.replace(self.orders, swaps=[*self.orders.swaps, swap])

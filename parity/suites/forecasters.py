@@ -67,6 +67,7 @@ def forecaster(name: str, *, dialect: str | None = None, **declaration: Any) -> 
         "reference": reference(name),
         "port": port(name, dialect=dialect) if dialect else port(name),
         "inputs": windows,
+        "must_reach": ["*/chronax/models/*"],
         "ignore": ["*loss.quantiles", *declaration.pop("ignore", ())],
     }
     return parity.Port(**ORACLE | fields | declaration)

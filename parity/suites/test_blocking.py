@@ -10,8 +10,8 @@ import optax
 import torch
 
 from chronax import Forward, Trainer
-from chronax.inference import evaluate
 from chronax.blocking import map_blocks
+from chronax.inference import evaluate
 from parity.suites.forecasters import configs, forecaster
 from parity.suites.positions import POSITION_TABLE
 

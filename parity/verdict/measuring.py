@@ -60,7 +60,7 @@ def aligned(sides: Sides, verdict: Verdict) -> Verdict:
 
 
 def _variates(paired: list[np.ndarray | None], survey: Survey, seed: int) -> list[np.ndarray | None]:
-    """A draw that only the port makes gets numbers too, so that the port is compiled once whichever draws are paired."""
+    """A draw that only the port makes gets numbers too, so the port is compiled once however draws are paired."""
 
     def own(number: int) -> np.ndarray | None:
         draw = survey.draws[number]

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from parity.cases.depths import FULL, Check
+from parity.cases.domains import short_name
 from parity.cases.probes import TYING
 from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
@@ -212,7 +213,7 @@ class Session:
 def _advice(case: Case) -> str | None:
     if case.varied == (SHAPES,):
         return "If the port need not take other shapes, say so: vary_shapes=False"
-    pins = ", ".join(f'"{name}": "fixed"' for name in case.varied[:4] + ("...",) * (len(case.varied) > 4))
+    pins = ", ".join(f'"{short_name(name)}": "fixed"' for name in case.varied[:4] + ("...",) * (len(case.varied) > 4))
     return f"If the port need not take such values, say so: domains={{{pins}}}" if pins else None
 
 

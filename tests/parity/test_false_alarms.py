@@ -103,6 +103,98 @@ def sparse_attention(width):
     return reference, Flax(lambda m, x: m.attend(x, x, x, sample_key=m.streams()), attend=attend, streams=rngs())
 
 
+def padding(x):
+    """Ones where there is a token: all of them, or all but some on one side."""
+    batch, length, _ = x.shape
+    keeps = np.arange(length) < np.array([length, *(random.randint(1, length) for _ in range(batch - 1))])[:, None]
+    return random.choice([np.ones_like(keeps), keeps, keeps[:, ::-1].copy()])
+
+
+def masked_attention(width):
+    """The two sides hide a position in different ways, which give different values for a wholly masked row."""
+    theirs = random.choice(
+        [
+            lambda q, k, v, keeps: F.scaled_dot_product_attention(q, k, v, keeps),
+            lambda q, k, v, keeps: (q @ k.mT / width**0.5).masked_fill(~keeps, -torch.inf).softmax(-1) @ v,
+            lambda q, k, v, keeps: (
+                (q @ k.mT / width**0.5).masked_fill(~keeps, torch.finfo(q.dtype).min).softmax(-1) @ v
+            ),
+        ]
+    )
+    fill, dtype = random.choice([-1e30, np.finfo(np.float32).min]), random.choice([np.bool_, np.int64, np.float32])
+
+    def port(m, x, mask):
+        return jax.nn.softmax(jnp.where(mask[:, None] > 0, m.q(x) @ m.k(x).mT / width**0.5, fill)) @ m.v(x)
+
+    reference = Torch(
+        lambda m, x, mask: theirs(m.q(x), m.k(x), m.v(x), mask[:, None] > 0),
+        **{name: nn.Linear(width, width) for name in "qkv"},
+    )
+    return (
+        reference,
+        Flax(port, **{name: linear(width, width) for name in "qkv"}),
+        lambda x: [x, padding(x).astype(dtype)],
+    )
+
+
+def decoder_on_left_padding(width):
+    def reference(m, ids, mask):
+        x = m.embed(ids) + m.place((mask.cumsum(1) - 1).clamp(min=0))
+        keeps = mask[:, None].bool() & torch.ones(ids.shape[1], ids.shape[1], dtype=torch.bool).tril()
+        return m.head(x + F.scaled_dot_product_attention(m.q(x), x, x, keeps))
+
+    def port(m, ids, mask):
+        x = m.embed(ids) + m.place(jnp.maximum(mask.cumsum(1) - 1, 0))
+        keeps = (mask[:, None] > 0) & jnp.tri(ids.shape[1], dtype=bool)
+        return m.head(x + jax.nn.softmax(jnp.where(keeps, m.q(x) @ x.mT / width**0.5, -1e30)) @ x)
+
+    def args(x):
+        return [np.reshape(random.choices(range(11), k=x[..., 0].size), x.shape[:2]), padding(x).astype(np.int64)]
+
+    theirs = {"embed": nn.Embedding(11, width), "place": nn.Embedding(16, width), "q": nn.Linear(width, width)}
+    ours = {"embed": nnx.Embed(11, width, rngs=rngs()), "place": nnx.Embed(16, width, rngs=rngs())}
+    ported = Flax(port, **ours, q=linear(width, width), head=linear(width, 11))
+    return Torch(reference, **theirs, head=nn.Linear(width, 11)), ported, args
+
+
+def loss_with_ignored_labels(width):
+    smoothing = random.choice([0, 0.1])
+
+    def reference(m, x, labels):
+        return F.cross_entropy(m.fc(x).flatten(0, 1), labels.flatten(), label_smoothing=smoothing)
+
+    def port(m, x, labels):
+        targets = (1 - smoothing) * jax.nn.one_hot(labels, 5) + smoothing / 5
+        counted = labels != -100
+        return -jnp.where(counted, (targets * jax.nn.log_softmax(m.fc(x))).sum(-1), 0).sum() / counted.sum()
+
+    def args(x):
+        labels = np.reshape(random.choices(range(5), k=x[..., 0].size), x.shape[:2])
+        return [x, np.where(padding(x), labels, -100)]
+
+    return Torch(reference, fc=nn.Linear(width, 5)), Flax(port, fc=linear(width, 5)), args
+
+
+def stateful(width):
+    """A running mean that moves in both modes, with a counter that corrects its bias."""
+    persistent = random.choice([False, True])
+
+    def reference(m, x):
+        m.calls += 1
+        m.mean.lerp_(m.fc(x).detach().mean((0, 1)), 0.25)
+        return m.fc(x) - m.mean / (1 - 0.75**m.calls)
+
+    def port(m, x):
+        m.calls[...] += 1
+        m.mean[...] += 0.25 * (jax.lax.stop_gradient(m.fc(x)).mean((0, 1)) - m.mean[...])
+        return m.fc(x) - m.mean[...] / (1 - 0.75 ** m.calls[...])
+
+    module, kind = Torch(reference, fc=nn.Linear(width, 2)), nnx.BatchStat if persistent else nnx.Cache
+    module.register_buffer("calls", torch.zeros(()), persistent)
+    module.register_buffer("mean", torch.zeros(2), persistent)
+    return module, Flax(port, fc=linear(width, 2), calls=kind(jnp.zeros(())), mean=kind(jnp.zeros(2)))
+
+
 FAMILIES = [
     mlp,
     saturated_softmax,
@@ -113,6 +205,10 @@ FAMILIES = [
     window_scaling,
     group_and_rms_norms,
     sparse_attention,
+    masked_attention,
+    decoder_on_left_padding,
+    loss_with_ignored_labels,
+    stateful,
 ]
 
 
@@ -120,12 +216,12 @@ def compare_right_port(family, seed, config):
     random.seed(seed)
     torch.manual_seed(seed)
     width, (batch, length) = random.choice([1, 2, 3, 8]), random.choice([(1, 2), (2, 2), (3, 7)])
-    reference, port = family(width)
+    reference, port, *more = family(width)
     example = np.random.default_rng(seed).standard_normal((batch, length, width), np.float32)
+    example = example if seed % 5 else np.ones_like(example)
     with compile_cache(config):
-        return parity.compare(
-            reference, port, example if seed % 5 else np.ones_like(example), seed=seed, vary_shapes=False
-        )
+        args = more[0](example) if more else [example]
+        return parity.compare(reference, port, *args, seed=seed, vary_shapes=seed % 7 == 0)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PARITY_COMPARISONS", len(FAMILIES)))))

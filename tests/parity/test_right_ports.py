@@ -182,7 +182,7 @@ def test_nested_and_integer_inputs_and_outputs():
     report = passes(
         Torch(reference, embed=nn.Embedding(9, 4)), Flax(reference, embed=nnx.Embed(9, 4, rngs=rngs())), batch, 2
     )
-    assert "args[0]['mask'] held only whole numbers" in str(report)
+    assert not report.unreached
 
 
 def test_modules_called_twice_or_never():

@@ -151,12 +151,12 @@ class Averaging(BatchNorm):
 
 
 @pytest.mark.parametrize("counts", [0, 1])
-def test_plain_steps_find_a_fault_that_shows_only_in_the_second_call(counts):
+def test_a_fault_that_shows_only_in_the_second_call_is_found(counts):
     report = parity.compare(
         nn.BatchNorm1d(4, momentum=None), Averaging(counts), X, ignore=["seen"], modes=["train"], vary_shapes=False
     )
     assert report.ok == bool(counts), str(report)
-    assert counts or "after 1 training step" in report.faults[0].seen
+    assert counts or "over 3 calls" in report.faults[0].seen
 
 
 def test_bad_optimizers_are_refused():

@@ -31,7 +31,7 @@ def is_narrow(variable: Any) -> bool:
 
 def source_of(equation: Any) -> str:
     """The line of the port's code that `equation` comes from."""
-    return source_info_util.summarize(equation.source_info).rpartition("/")[2]
+    return source_info_util.summarize(equation.source_info).rpartition("/")[2] or "in a library"
 
 
 def is_opaque(equation: Any) -> bool:

@@ -70,7 +70,7 @@ def private_copy(module: nn.Module) -> nn.Module:
 
 
 def reachable(roots: Iterable[Any], *, through_functions: bool, stop_at: Any = ()) -> Iterator[Any]:
-    """The objects that `roots` hold, to any depth. A function holds its closure and defaults, and a tensor its hooks."""
+    """All that `roots` hold, to any depth. A function holds its closure and defaults, and a tensor its hooks."""
     seen, left = dict[int, Any](), list(roots)
     while left:
         value = left.pop()

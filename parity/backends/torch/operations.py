@@ -42,7 +42,7 @@ class Operations(EagerMode):
         self.masked_rows = MaskedRows(set() if numbers is None else numbers, script.moves_masked_rows)
 
     def repeat(self) -> None:
-        """The backward pass starts. What it computes again, as a checkpoint does, gets the same draws and selections."""
+        """The backward pass starts. What a checkpoint computes again gets the same draws and selections."""
         self._repeating = self.randomness.repeating = True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

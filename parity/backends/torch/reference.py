@@ -55,19 +55,21 @@ class LiveReference(Reference):
 
     def users(self, case: Case) -> Mapping[str, Sequence[nn.Module]]:
         """For each input array, the modules that take it unchanged as their first argument."""
-        arrays = {name: torch.tensor(Precision.FLOAT32.cast(array)) for name, array in case.arrays().items()}
-        users: dict[str, list[nn.Module]] = defaultdict(list)
+        runner, users = self.runner, defaultdict[str, list[nn.Module]](list)
 
         class Watch(Capture):
             def enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
                 super().enter(path, module, args, kwargs)
                 is_dense = args and isinstance(args[0], torch.Tensor) and args[0].layout == torch.strided
-                for name, array in arrays.items() if is_dense and not args[0].is_nested else ():
-                    users[name] += [module] if torch.equal(args[0], array) else []
+                given = runner.arguments if is_dense and not args[0].is_nested else {}
+                equal = [name for name, tensor in given.items() if torch.equal(args[0], tensor)]
+                same = [name for name in equal if given[name].data_ptr() == args[0].data_ptr()]
+                for name in same or equal:  # labels may equal the tokens
+                    users[name].append(module)
 
         with refusing():
             self.runner.run(case, Precision.FLOAT32, capture=Watch())
-        for name in list(arrays)[:1]:
+        for name in list(runner.arguments)[:1]:
             users[name].append(self.runner.module)
         return users
 

@@ -64,6 +64,7 @@ class TorchRunner:
                 part.register_forward_pre_hook(functools.partial(self._enter, path), with_kwargs=True, prepend=True)
                 part.register_forward_hook(functools.partial(self._leave, path))
         self.state = State(self.module)
+        self.arguments: dict[str, torch.Tensor] = {}  # of the latest run, by name
         buffers = [
             x for key, x in (self.state.weights | self.state.unstored).items() if key not in self.state.trainable
         ]
@@ -152,7 +153,8 @@ class TorchRunner:
         moved = self.state.trainable or self.state.frozen
         given = [tensor for key, tensor in self.state.load(case.weights, weight).items() if key in moved]
         pass_on(self.module.train, case.train)
-        calls = case.map_arrays(argument)
+        self.arguments = {name: argument(name, value) for name, value in case.arrays().items()}
+        calls = case.map_arrays(lambda name, _: self.arguments[name])
         for tensor in given if jitter else ():
             assert jitter
             jitter.give(tensor)

@@ -29,7 +29,7 @@ def undefined_in(plain: Mapping[Slot, np.ndarray], rerun: Callable[[int], Run]) 
 
 
 def ignored_in(run: Run, case: Case, dont_care: Callable[..., Any] | None) -> dict[Slot, np.ndarray]:
-    """The elements that `dont_care` marks, in each output and each layer's output whose shape starts with the mark's."""
+    """The elements that `dont_care` marks, in each output or layer's output whose shape starts with the mark's."""
     if not dont_care or len(case.calls) > 1:
         return {}
     marked = np.asarray(pass_on(dont_care, *case.calls[0].args, **case.calls[0].kwargs))

@@ -53,7 +53,7 @@ class TorchOptimiser:
         return self.steps([gradients], range(1))
 
     def steps(self, history: Sequence[Arrays], numbers: range) -> dict[str, np.ndarray]:
-        """The weights that have gradients in `history`, after the steps of these `numbers`, which take those in turn."""
+        """The weights that have gradients in `history`, after the steps of these `numbers` take those in turn."""
         tensors = [{key: torch.tensor(self._precision.cast(g)) for key, g in each.items()} for each in history]
         with torch_settings(self._precision, 0):
             for number in numbers:

@@ -12,10 +12,10 @@ QUICK = (
 )
 EXCUSES = (
     *QUICK,
-    Excuse("rounding", rounding.measured_rounding),
-    Excuse("tie or kink", rounding.jumps),
     Excuse("fewer digits", precision.fewer_digits),
     Excuse("float32", precision.own_float32),
+    Excuse("rounding", rounding.measured_rounding),
+    Excuse("tie or kink", rounding.jumps),
     Excuse("double rounding", precision.double_rounding),
     Excuse("cancelling layer", cancelling.cancelling_layers),
 )

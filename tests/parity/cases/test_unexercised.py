@@ -83,6 +83,10 @@ def labelled_loss(m, wrong, x, labels):
     return losses.mean() if wrong else (losses * (labels != -100)).sum() / (labels != -100).sum()
 
 
+def next_token_loss(m, ids, labels):
+    return F.cross_entropy(m.fc(m.embed(ids)).mT, F.pad(labels, (0, 1), value=-100)[:, 1:])
+
+
 def rotated(library, x, start):
     angles = (start + library.arange(x.shape[1]))[:, None] * library.asarray([1, 0.5, 0.25, 0.125], dtype=x.dtype)
     return x * library.cos(angles)
@@ -177,6 +181,13 @@ KINDS = {
     ),
     "labels of -100 are not ignored": with_fc(
         lambda m, x, labels: F.cross_entropy(m.fc(x).mT, labels), labelled_loss, X, np.int64(np.abs(X[..., 0] * 2) % 4)
+    ),
+    "the labels are the tokens, and only the shifted-in -100 is ignored": block(
+        next_token_loss,
+        lambda m, wrong, ids, labels: labelled_loss(m, wrong, m.embed(ids)[:, :-1], labels[:, 1:]),
+        *[np.int64(np.abs(X[..., 0] * 5) % 4)] * 2,
+        theirs=lambda: {"embed": nn.Embedding(4, 4), "fc": nn.Linear(4, 4)},
+        ours=lambda _: {"embed": nnx.Embed(4, 4, rngs=rngs()), "fc": linear()},
     ),
     "lengths are ignored": plain(
         lambda m, x, lengths: x[torch.arange(len(x)), lengths - 1],

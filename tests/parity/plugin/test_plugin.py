@@ -280,7 +280,8 @@ def test_a_truncated_file_in_the_compile_cache_is_no_fault(project):
 
 def test_a_claim_that_the_reference_raises_is_not_listed_as_parity(project):
     project.write(
-        "a = parity.Raises(reason='', reference=lambda c: 1 / 0, inputs=lambda c: [], error=ArithmeticError, match='zero')"
+        "a = parity.Raises(reason='', reference=lambda c: 1 / 0, inputs=lambda c: [], "
+        "error=ArithmeticError, match='zero')"
     )
     outcome = project.run("pytest")
     assert outcome.status == 0

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from torch import nn
 
 import parity
-from parity.core.report import DeviationResult, Fault, Forecast, LayerResult, Rearrangement, Report
+from parity.core.report import DeviationResult, Fault, Forecast, LayerResult, Rearrangement, Report, Unreached
 from parity.core.runs import Kind, Slot
 from parity.core.tolerance import Difference, distance
 from parity.reporting import charts
@@ -49,12 +49,16 @@ def full_report(word):
         config=word,
         command=word,
     )
-    report = dataclasses.replace(report, replay=word)
-    report.set_aside[word], report.worst["float64"] = 1, np.inf
-    report.layers = [LayerResult(word, "float64", np.inf, 1e-13), LayerResult(word, "float32", 0.0, 1e-6)]
-    report.deviations = [DeviationResult(word, word, True, word, 1, Rearrangement(word, (2, 2), [0, 2, 1, 3]))]
-    report.forecasts = [Forecast(word, [word] * 3, [1, 2, 3], [np.nan, 2, 2], np.array([np.nan, 2, np.inf]))]
-    return report
+    return dataclasses.replace(
+        report,
+        replay=word,
+        set_aside={word: 1},
+        worst={"float64": np.inf},
+        unreached=[Unreached("branch", word, word, word)],
+        layers=[LayerResult(word, "float64", np.inf, 1e-13), LayerResult(word, "float32", 0.0, 1e-6)],
+        deviations=[DeviationResult(word, word, True, word, 1, Rearrangement(word, (2, 2), [0, 2, 1, 3]))],
+        forecasts=[Forecast(word, [word] * 3, [1, 2, 3], [np.nan, 2, 2], np.array([np.nan, 2, np.inf]))],
+    )
 
 
 def saved(word, path):

@@ -59,7 +59,7 @@ def sides(reference, port, theirs=None, ours=None):
 
 def test_the_manual_has_a_paragraph_for_each_excuse_in_order():
     manual = (Path(__file__).parents[3] / "docs/verdicts.md").read_text()
-    assert [name.lower() for name in re.findall(r"^### \d\. (.*)", manual, re.MULTILINE)] == [e.name for e in EXCUSES]
+    assert [name.lower() for name in re.findall(r"^### \d+\. (.*)", manual, re.MULTILINE)] == [e.name for e in EXCUSES]
 
 
 idle = sides(
