@@ -40,7 +40,7 @@ class Shapes:
         return accepted(self._reference, self._cases.draw(spec, "normal", mode or self._mode, 0, gradients=False))
 
     def variants(self) -> Iterator[Inputs]:
-        """Each free axis alone with a length of the other parity; then a batch of one; then all other axes of size 1."""
+        """Each free axis alone, odd for even or the reverse; then a batch of one; then the other axes of size 1."""
         yield from (self.with_length(group, _other(self.length(group))) for group in self.groups)
         for is_batch in (True, False):
             ones = {axis: 1 for group in self.groups if (group[0][1] == 0) == is_batch for axis in group}
