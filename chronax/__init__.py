@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from chronax.forecasting.checkpoints import load_informer as load_informer
     from chronax.forecasting.forecaster import load as load
     from chronax.inference import Forward as Forward
+    from chronax.models.base import ForecastModel as ForecastModel
     from chronax.training import Trainer as Trainer
 
 _HOMES = {
+    "ForecastModel": "chronax.models.base",
     "Forward": "chronax.inference",
     "Trainer": "chronax.training",
     "load": "chronax.forecasting.forecaster",

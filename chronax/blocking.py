@@ -14,6 +14,7 @@ from flax import nnx
 from jax.extend import core
 
 from chronax.layers.options import at_least
+from chronax.models.base import ForecastModel
 
 VALUES_A_BLOCK = 600_000
 
@@ -31,9 +32,8 @@ def block_size(traced: Any, count: int, values: int = VALUES_A_BLOCK) -> int:
 
 def needs_whole_batch(model: nnx.Module) -> bool:
     """Whether `model` mixes the windows of a batch, or is multivariate, so that its inputs have no common axis."""
-    return any(
-        getattr(part, "mixes_windows", False) or hasattr(part, "n_series") for _, part in nnx.iter_modules(model)
-    )
+    networks = (part for _, part in nnx.iter_modules(model) if isinstance(part, ForecastModel))
+    return any(network.mixes_windows or network.n_series is not None for network in networks)
 
 
 def default_threads() -> int:

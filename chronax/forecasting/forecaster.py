@@ -12,9 +12,8 @@ from chronax.forecasting import configuration, frames
 from chronax.forecasting.columns import Conformal, named_columns, read_request
 from chronax.forecasting.folder import CONFIGURATION, Folder, alias_of, read_folder, reading, write_folder
 from chronax.forecasting.inference import forecast
-from chronax.forecasting.model_file import dump_model, load_model
+from chronax.forecasting.model_file import corrected, dump_model, load_model
 from chronax.forecasting.panel import Panel
-from chronax.forecasting.quirks import as_trained
 from chronax.forecasting.windows import WindowSet, last_windows, rolling_windows
 from chronax.layers.options import at_least, choose
 
@@ -36,7 +35,7 @@ class Forecaster:
         self._files = {}
         for file in folder.models:
             alias = alias_of(file.path)
-            self._files[f"{alias}{repeats[alias] or ''}"] = as_trained(file)
+            self._files[f"{alias}{repeats[alias] or ''}"] = corrected(file)
             repeats[alias] += 1
         if len(self._files) < len(folder.models):
             raise ValueError(f"Two models in {path} would give their forecasts one name. Give them other aliases.")

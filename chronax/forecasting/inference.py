@@ -23,7 +23,7 @@ def forecast(model: TrainedModel, windows: WindowSet, seed: int) -> np.ndarray:
     def run(indices: np.ndarray) -> jax.Array:
         return forward.whole(windows[indices], seed)
 
-    if getattr(model.module, "mixes_windows", False):
+    if model.module.mixes_windows:
         calls = functools.partial(map_blocks, run, size=settings.windows_a_call, pad=False)
         outputs = map_blocks(calls, np.arange(len(windows)), settings.series_a_batch, pad=False)
     else:

@@ -1,6 +1,9 @@
 """One saved model file to a `TrainedModel`, and back."""
 
+import dataclasses
 import functools
+import json
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +15,24 @@ from chronax.forecasting.folder import ModelFile, reading
 from chronax.forecasting.settings import EXOGENOUS, model_class, network_options, read_loss, read_settings
 from chronax.forecasting.trained import TrainedModel
 from chronax.forecasting.weights import architecture, check_sizes, fill
+from chronax.models.base import ForecastModel
 
 # The first parts of the keys that are not the network's.
 AROUND = ("scaler", "loss", "valid_loss", *(f"{kind}_cat_embeddings" for kind in EXOGENOUS))
 # Quantile levels, which are read from the hyperparameters.
 LEVELS = ("loss.quantiles", "valid_loss.quantiles", "valid_loss.mql.quantiles")
+
+
+def corrected(file: ModelFile) -> ModelFile:
+    """`file` with the options that keep neuralforecast from its faults in running it. Each fault warns."""
+    with reading(file.path):
+        corrections = model_class(file.model_class).corrections(file.hyper_parameters)
+    for correction in corrections:
+        warnings.warn(f"{file.path.name} {correction.reason}", stacklevel=4)
+        text = json.dumps({**json.loads(file.header["hyper_parameters"]), **correction.saved})
+        saved = {**file.hyper_parameters, **correction.saved}
+        file = dataclasses.replace(file, header=file.header | {"hyper_parameters": text}, hyper_parameters=saved)
+    return file
 
 
 def load_model(file: ModelFile) -> TrainedModel:
@@ -44,14 +60,16 @@ def dump_model(model: TrainedModel, file: ModelFile) -> bytes:
 
 def _builder(file: ModelFile) -> Callable[[nnx.Rngs], TrainedModel]:
     saved, network = file.hyper_parameters, model_class(file.model_class)
-    options = network_options(network, saved, read_loss(saved["loss"]).outputs)
-    check_sizes(options | {"inference_input_size": saved["inference_input_size"]}, file.state)
+    options = network_options(network, saved, read_loss(saved["loss"]))
+    check_sizes(options | {"inference_input_size": saved["inference_input_size"]}, file.state, network)
     return functools.partial(_build, network, options, saved)
 
 
-def _build(network: type[nnx.Module], options: dict[str, Any], saved: dict[str, Any], rngs: nnx.Rngs) -> TrainedModel:
+def _build(
+    network: type[ForecastModel], options: dict[str, Any], saved: dict[str, Any], rngs: nnx.Rngs
+) -> TrainedModel:
     module = network(**options | {"rngs": rngs})
-    settings = read_settings(saved, recurrent=getattr(module, "recurrent", False), multivariate="n_series" in options)
+    settings = read_settings(saved, module)
     return TrainedModel(module, settings, read_loss(saved["loss"]), saved["scaler_type"] or "identity", rngs=rngs)
 
 

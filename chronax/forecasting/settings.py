@@ -6,11 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from flax import nnx
-
 import chronax.models
 from chronax.forecasting import losses
 from chronax.layers.options import at_least, choose
+from chronax.models.base import ForecastModel
 
 EXOGENOUS = ("futr", "hist", "stat")
 
@@ -32,8 +31,8 @@ TRAINING = """
     use_distributed_sampler detect_anomaly sync_batchnorm reload_dataloaders_every_n_epochs default_root_dir
     enable_autolog_hparams model_registry
 """
-# Numbers of samples, where chronax computes their limit, and options that upstream warns of and does not read.
-UNREAD = "n_samples trajectory_samples context_size n_polynomials encoder_activation"
+# A number of samples, where chronax computes their limit.
+UNREAD = "n_samples"
 KNOWN = frozenset(f"{HONOURED} {TRAINING} {UNREAD}".split())
 # Settings that are honoured at these values only.
 ONLY = {"precision": (None, 32, "32", "32-true"), "limit_predict_batches": (None,), "plugins": (None,)}
@@ -76,25 +75,22 @@ class Settings:
     quantiles: tuple[float, ...]
 
 
-def model_class(name: str) -> type[nnx.Module]:
-    ported: dict[str, Any] = {
-        key: value
-        for key, value in vars(chronax.models).items()
-        if inspect.isclass(value) and {"h", "input_size"} <= set(inspect.signature(value.__init__).parameters)
-    }
+def model_class(name: str) -> type[ForecastModel]:
+    classes = {key: value for key, value in vars(chronax.models).items() if inspect.isclass(value)}
+    ported = {key: value for key, value in classes.items() if issubclass(value, ForecastModel)}
     if name not in ported:
         raise ValueError(f"its model, {name}, is not ported. chronax has {', '.join(sorted(ported))}.")
     return ported[name]
 
 
-def network_options(network: type[nnx.Module], saved: Mapping[str, Any], outputs: int) -> dict[str, Any]:
+def network_options(network: type[ForecastModel], saved: Mapping[str, Any], loss: losses.Loss) -> dict[str, Any]:
     """The arguments that build `network` as it was trained, in neuralforecast's dialect."""
     accepted = inspect.signature(network.__init__).parameters
     sizes = {f"{kind}_exog_size": _stream(kind, saved).width for kind in EXOGENOUS}
     refused = {
         name: value
         for name, value in saved.items()
-        if (value not in ONLY[name] if name in ONLY else name not in KNOWN and name not in accepted)
+        if (value not in ONLY[name] if name in ONLY else name not in {*KNOWN, *accepted, *network.unread_options})
     }
     for kind in EXOGENOUS:
         if sizes[f"{kind}_exog_size"] and f"{kind}_exog_size" not in accepted:
@@ -102,13 +98,15 @@ def network_options(network: type[nnx.Module], saved: Mapping[str, Any], outputs
     if refused:
         listed = ", ".join(f"{name}={value!r}" for name, value in refused.items())
         raise ValueError(f"chronax's {network.__name__} cannot honour {listed}.")
-    derived = {"input_size": input_size(saved), "outputs": outputs, "dialect": "neuralforecast", **sizes}
+    order = "parameter" if isinstance(loss, losses.Distribution) else "series"
+    derived = {"input_size": input_size(saved), "outputs": loss.outputs, "output_order": order, **sizes}
+    derived["dialect"] = "neuralforecast"
     return {name: value for name, value in {**saved, **derived}.items() if name in accepted}
 
 
-def read_settings(saved: Mapping[str, Any], *, recurrent: bool, multivariate: bool) -> Settings:
+def read_settings(saved: Mapping[str, Any], network: ForecastModel) -> Settings:
     history = input_size(saved)
-    if recurrent:  # its first input is the step before the window
+    if network.recurrent:  # its first input is the step before the window
         history = (saved["inference_input_size"] if (saved["inference_input_size"] or 0) > 0 else history) + 1
     series_a_batch = saved["valid_batch_size"] or saved["batch_size"]
     windows_a_call = saved["inference_windows_batch_size"] or saved["windows_batch_size"] or -1
@@ -117,7 +115,7 @@ def read_settings(saved: Mapping[str, Any], *, recurrent: bool, multivariate: bo
     return Settings(
         h=saved["h"],
         history=history,
-        n_series=saved["n_series"] if multivariate else None,
+        n_series=network.n_series,
         futr=futr,
         hist=hist,
         stat=stat,

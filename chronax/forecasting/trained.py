@@ -10,6 +10,7 @@ from chronax.forecasting.losses import Distribution, Loss
 from chronax.forecasting.scalers import Scaling, WindowScaler
 from chronax.forecasting.settings import Settings, Stream
 from chronax.inference import evaluate
+from chronax.models.base import ForecastModel
 from chronax.models.windows import Windows
 
 
@@ -29,11 +30,13 @@ class TrainedModel(nnx.Module):
     `module` is the model from `chronax.models`. The rest have the names that neuralforecast's state dict gives them.
     """
 
-    def __init__(self, module: nnx.Module, settings: Settings, loss: Loss, scaler_type: str, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, module: ForecastModel, settings: Settings, loss: Loss, scaler_type: str, *, rngs: nnx.Rngs
+    ) -> None:
         def embeddings(stream: Stream) -> nnx.List:
             return nnx.List(nnx.Embed(rows, width, rngs=rngs) for rows, width in stream.tables)
 
-        self.module: Any = module
+        self.module = module
         self.settings = settings
         self.loss = loss
         scaled_columns = 1 + len(settings.futr.continuous) + len(settings.hist.continuous)
@@ -44,7 +47,7 @@ class TrainedModel(nnx.Module):
 
     @property
     def recurrent(self) -> bool:
-        return getattr(self.module, "recurrent", False)
+        return self.module.recurrent
 
     def __call__(self, batch: Batch) -> jax.Array:
         """Reads no target, and no historic column, past the history."""
@@ -112,7 +115,7 @@ class TrainedModel(nnx.Module):
         static = {"stat_exog": windows["stat_exog"]}
         timed: dict[str, Any] = {key: value for key, value in windows.items() if key not in static}
 
-        def step(inputs: dict[str, Any], carry: Any) -> tuple[tuple[jax.Array, Any], jax.Array]:
+        def step(inputs: Any, carry: Any) -> tuple[tuple[jax.Array, Any], jax.Array]:
             output, carry = nnx.merge(graph, state, copy=True).step(inputs | static, carry)
             raw = self.loss.read(output)
             if isinstance(self.loss, Distribution):

@@ -11,28 +11,28 @@ from flax import nnx
 
 import chronax.transplant
 from chronax.inference import reseed
+from chronax.models.base import ForecastModel
 
 Module = TypeVar("Module", bound=nnx.Module)
 
 LONGEST = 10_000  # the most for a size that no tensor bears out, such as the window of a recurrent model
-DEPTH = re.compile("layers|block|kernels")
+DEPTH = re.compile("layers|block")
 
 
-def check_sizes(options: Mapping[str, Any], state: Mapping[str, np.ndarray]) -> None:
+def check_sizes(
+    options: Mapping[str, Any], state: Mapping[str, np.ndarray], network: type[ForecastModel] = ForecastModel
+) -> None:
     """Refuses options that would take long to build, or allocate far more than `state` holds."""
     widest = max([LONGEST, *(size for tensor in state.values() for size in tensor.shape)])
     for name, value in options.items():
         sizes = list(_numbers(value))
-        if DEPTH.search(name):
+        if DEPTH.search(name) or name in network.depth_options:
             _at_most(name, value, sum(map(abs, sizes)), len(state), f"its {len(state)} tensors")
         elif name != "random_seed":
             _at_most(name, value, max([len(sizes), *sizes]), widest, f"its tensors (the limit is {widest:,})")
-    # The curves of a basis are computed even when the weights are not allocated.
     stored = sum(tensor.size for tensor in state.values())
-    for stack, name, factor in (("trend", "n_basis", 1), ("seasonality", "n_harmonics", options.get("h", 1))):
-        if name in options and stack in options["stack_types"]:
-            needed = options[name] * factor * (options["h"] + options["input_size"])
-            _at_most(name, options[name], needed, 10 * stored + LONGEST, f"its {stored:,} values, at this window size")
+    for name, needed in network.table_sizes(options).items():
+        _at_most(name, options[name], needed, 10 * stored + LONGEST, f"its {stored:,} values, at this window size")
 
 
 def fill(build: Callable[[nnx.Rngs], Module], state: Mapping[str, np.ndarray], **options: Any) -> Module:

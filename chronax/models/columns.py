@@ -19,6 +19,7 @@ class Dialect:
 
 
 DIALECTS = {"default": Dialect(follows_loss=True), "neuralforecast": Dialect(follows_loss=False)}
+SCRAMBLED = "Its outputs are written in another order than the loss reads them, so a series gets others' quantiles."
 
 
 def writes_by_series(output_order: str, dialect: str) -> bool:

@@ -5,6 +5,7 @@ from flax import nnx
 
 from chronax import layers
 from chronax.layers.options import at_least
+from chronax.models.base import Correction, Options
 from chronax.models.recurrent import RecurrentForecaster
 
 
@@ -15,6 +16,7 @@ class DeepAR(RecurrentForecaster):
     """
 
     feature_order = ("hist_exog", "futr_exog", "stat_exog")
+    unread_options = ("trajectory_samples",)
 
     def __init__(
         self,
@@ -49,6 +51,17 @@ class DeepAR(RecurrentForecaster):
             activation=decoder_activation or "ReLU",
             rngs=rngs,
         )
+
+    @classmethod
+    def corrections(cls, saved: Options) -> list[Correction]:
+        """Its default window is saved with a recurrent model's extra step, which loading then adds again."""
+        reason = (
+            "is a DeepAR, to whose window NeuralForecast.load adds a step. chronax keeps the window of training, so it "
+            "forecasts as the model did before it was saved."
+        )
+        window = saved["input_size"] if saved["input_size"] > 0 else 3 * saved["h"]
+        grows = saved["inference_input_size"] == window + 1
+        return [Correction(reason, {"inference_input_size": None})] if grows else []
 
     def _emit(self, states: jax.Array) -> jax.Array:
         return self.decoder(states)

@@ -5,11 +5,12 @@ from flax import nnx
 
 from chronax.layers import Linear, SeriesDecomposition
 from chronax.layers.options import at_least
+from chronax.models.base import ForecastModel
 from chronax.models.inputs import read
 from chronax.models.windows import Windows
 
 
-class DLinear(nnx.Module):
+class DLinear(ForecastModel):
     """One linear map of a window's trend plus another of what is left. `Windows` -> `[B, h, outputs]`."""
 
     def __init__(

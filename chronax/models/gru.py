@@ -10,6 +10,8 @@ from chronax.models.recurrent import RecurrentForecaster
 class GRU(RecurrentForecaster):
     """A GRU encoder and an MLP decoder. With `recurrent`, a linear map of each state replaces the decoder."""
 
+    unread_options = ("context_size", "encoder_activation")
+
     def __init__(
         self,
         h: int,

@@ -9,7 +9,8 @@ from chronax.layers.options import at_least
 from chronax.layers.revin import window_statistics
 from chronax.layers.transformer import TransEncoderLayer
 from chronax.layers.transformer_stacks import TransEncoder
-from chronax.models.columns import columns, writes_by_series
+from chronax.models.base import ForecastModel, Options
+from chronax.models.columns import SCRAMBLED, columns, writes_by_series
 from chronax.models.inputs import exogenous, read
 from chronax.models.windows import Windows
 
@@ -25,7 +26,7 @@ class SeriesEmbedding(nnx.Module):
         return self.dropout(self.value_embedding(y.mT))
 
 
-class iTransformer(nnx.Module):
+class iTransformer(ForecastModel):
     """Multivariate windows -> `[B, h, n_series · outputs]`.
 
     Each future feature of each series is a further token. A series' forecast is a linear map of its own token.
@@ -73,6 +74,10 @@ class iTransformer(nnx.Module):
         ]
         self.encoder = TransEncoder(layers, norm=LayerNorm(hidden_size))
         self.projector = Linear(hidden_size, h * outputs, rngs=rngs)
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return [SCRAMBLED]
 
     def __call__(self, windows: Windows) -> jax.Array:
         y = read(windows, "insample_y", None, self.input_size, self.n_series)

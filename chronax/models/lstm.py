@@ -9,6 +9,8 @@ from chronax.models.recurrent import RecurrentForecaster
 class LSTM(RecurrentForecaster):
     """An LSTM encoder and an MLP decoder. With `recurrent`, an LSTM alone, whose states are projected to `outputs`."""
 
+    unread_options = ("context_size",)
+
     def __init__(
         self,
         h: int,

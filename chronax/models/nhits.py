@@ -11,6 +11,7 @@ from flax import nnx
 
 from chronax.layers.options import at_least, choose
 from chronax.layers.resampling import GroupMax, GroupMean, cubic_weights, linear_weights, nearest_weights
+from chronax.models.base import ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.inputs import exogenous
 from chronax.models.residual_stacks import MLP_UNITS, check_stacks, coefficient_network, doubly_residual
@@ -62,7 +63,7 @@ class NHITSBlock(nnx.Module):
         return self.basis(self.layers(jnp.concatenate(features, axis=1)))
 
 
-class NHITS(nnx.Module):
+class NHITS(ForecastModel):
     """`Windows` -> `[B, h, outputs]`.
 
     The blocks of stack i pool their inputs by `n_pool_kernel_size[i]` and forecast h // `n_freq_downsample[i]` knots.
@@ -112,6 +113,10 @@ class NHITS(nnx.Module):
 
         stacks = zip(stack_types, n_blocks, n_pool_kernel_size, n_freq_downsample, strict=False)
         self.blocks = nnx.List([block(pool, stride) for _, count, pool, stride in stacks for _ in range(count)])
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return ["Its nearest-knot interpolation gives some steps the knot before theirs, through float32 rounding."]
 
     def __call__(self, windows: Windows) -> jax.Array:
         futr = exogenous(windows, "futr_exog", None, self.input_size + self.h, self.futr_exog_size)

@@ -9,13 +9,12 @@ from flax import nnx
 
 from chronax.layers import MLP, Linear
 from chronax.layers.options import at_least
+from chronax.models.base import Carry, ForecastModel
 from chronax.models.inputs import exogenous, read
 from chronax.models.windows import Windows
 
-Carry = Any  # the encoder's state: `[layers, B, H]` for a GRU, and a (hidden, cell) pair of those for an LSTM
 
-
-class RecurrentForecaster(nnx.Module):
+class RecurrentForecaster(ForecastModel):
     """A subclass supplies `hist_encoder`, and `_emit` if its states are not yet outputs.
 
     A *recurrent* model gives an output for each step that it reads, which forecasts the step after. A *direct* one
@@ -40,7 +39,7 @@ class RecurrentForecaster(nnx.Module):
         return self._recur(windows, None)[0][:, -self.h :] if self.recurrent else self._decode(windows)
 
     def step(self, windows: Windows, carry: Carry = None) -> tuple[jax.Array, Carry]:
-        """Reads more steps, from the state `carry` or from zero. Gives the last output `[B, 1, Q]` and the state."""
+        """The state is `[layers, B, H]` for a GRU, and a (hidden, cell) pair of those for an LSTM."""
         if not self.recurrent:
             raise ValueError("step needs a model built with recurrent=True. Call a direct model to get all h steps.")
         outputs, carry = self._recur(windows, carry)

@@ -17,6 +17,7 @@ from chronax.layers.embeddings import DataEmbedding
 from chronax.layers.folded_convolution import folded_convolution, folded_size
 from chronax.layers.initializers import Normal
 from chronax.layers.options import at_least
+from chronax.models.base import ForecastModel
 from chronax.models.inputs import exogenous, read
 from chronax.models.windows import Windows
 
@@ -74,7 +75,7 @@ class TimesBlock(nnx.Module):
         return x + (jax.nn.softmax(amplitudes).T[:, None, :, None] * images).sum(0).swapaxes(0, 1)
 
 
-class TimesNet(nnx.Module):
+class TimesNet(ForecastModel):
     """Univariate windows -> `[B, h, outputs]`.
 
     All the windows of a batch share their periods, so a forecast depends on the rest of its batch.
@@ -86,6 +87,7 @@ class TimesNet(nnx.Module):
     """
 
     mixes_windows = True
+    depth_options = ("num_kernels",)
 
     def __init__(
         self,

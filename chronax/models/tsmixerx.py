@@ -7,7 +7,8 @@ from flax import nnx
 from chronax.layers import Dropout, LayerNorm, Linear
 from chronax.layers.options import at_least
 from chronax.layers.revin import RevIN
-from chronax.models.columns import columns, writes_by_series
+from chronax.models.base import ForecastModel, Options
+from chronax.models.columns import SCRAMBLED, columns, writes_by_series
 from chronax.models.inputs import exogenous, read
 from chronax.models.windows import Windows
 
@@ -66,7 +67,7 @@ class ConditionalMixer(nnx.Module):
         return self.feature_mixer(self.temporal_mixer(x)), static
 
 
-class TSMixerx(nnx.Module):
+class TSMixerx(ForecastModel):
     """Multivariate windows -> `[B, h, n_series · outputs]`.
 
     The past is projected onto the horizon. Past, future and static features are each mixed to `ff_dim`, joined, and
@@ -120,6 +121,10 @@ class TSMixerx(nnx.Module):
         self.first_mixing = Mixer(h, sources * ff_dim, ff_dim, dropout=dropout, rngs=rngs)
         self.mixing_block = nnx.Sequential(*(block() for _ in range(n_block)))
         self.out = Linear(ff_dim, outputs * n_series, rngs=rngs)
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return [SCRAMBLED]
 
     def __call__(self, windows: Windows) -> jax.Array:
         y = read(windows, "insample_y", None, self.input_size, self.n_series)

@@ -12,6 +12,7 @@ from chronax.layers.embeddings import DataEmbedding
 from chronax.layers.options import at_least
 from chronax.layers.transformer import TransDecoderLayer, TransEncoderLayer
 from chronax.layers.transformer_stacks import TransDecoder, TransEncoder
+from chronax.models.base import ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.informer.inputs import label_length, seq2seq_inputs
 from chronax.models.windows import Windows
@@ -26,7 +27,7 @@ class Dialect:
 DIALECTS = {"default": Dialect(causal=True), "neuralforecast": Dialect(causal=False)}
 
 
-class VanillaTransformer(nnx.Module):
+class VanillaTransformer(ForecastModel):
     """Univariate windows -> `[B, h, outputs]`.
 
     The decoder reads the last `decoder_input_size_multiplier` of the input followed by h zeros. In the
@@ -76,6 +77,10 @@ class VanillaTransformer(nnx.Module):
             norm=LayerNorm(hidden_size),
             projection=Linear(hidden_size, outputs, rngs=rngs),
         )
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return ["Its decoder is not causal, so the forecast of a step depends on the features of later steps."]
 
     def __call__(self, windows: Windows) -> jax.Array:
         y, encoder_marks, start, decoder_marks = seq2seq_inputs(

@@ -6,7 +6,7 @@ import optax
 import pytest
 from flax import nnx
 
-from chronax import Forward, Trainer, models
+from chronax import ForecastModel, Forward, Trainer, models
 from chronax.inference import reseed
 from chronax.layers import BatchNorm, Dropout, Linear
 
@@ -82,7 +82,7 @@ def test_informer_in_blocks_is_its_plain_call_with_the_same_draws():
 
 
 def test_a_model_that_mixes_windows_is_never_split():
-    class Centred(nnx.Module):
+    class Centred(ForecastModel):
         mixes_windows = True
 
         def __call__(self, x):

@@ -11,6 +11,7 @@ from flax import nnx
 from chronax.layers import SeriesDecomposition
 from chronax.layers.embeddings import DataEmbedding
 from chronax.layers.options import at_least, choose
+from chronax.models.base import ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.fedformer.frequency import HEADS, FourierBlock, FourierCrossAttention, FrequencyLayer, select_modes
 from chronax.models.fedformer.stacks import Decoder, DecoderLayer, Encoder, EncoderLayer
@@ -32,7 +33,7 @@ DIALECTS = {
 }
 
 
-class FEDformer(nnx.Module):
+class FEDformer(ForecastModel):
     """Univariate windows -> `[B, h, outputs]`: the sum of a seasonal forecast and a trend.
 
     Each block keeps `modes` frequencies: a "random" choice, or the "low" ones. The choice is not among the weights.
@@ -104,6 +105,13 @@ class FEDformer(nnx.Module):
             for _ in range(decoder_layers)
         ]
         self.decoder = Decoder(layers, hidden_size, outputs, rngs=rngs)
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return [
+            "Its Fourier blocks put their results at the lowest frequencies, and not at those that they came from.",
+            "Its blocks are flattened without a transpose, which mixes features with time steps.",
+        ]
 
     def __call__(self, windows: Windows) -> jax.Array:
         y, encoder_marks, _, decoder_marks = seq2seq_inputs(

@@ -4,13 +4,14 @@ import jax
 from flax import nnx
 
 from chronax.layers.options import at_least
+from chronax.models.base import Correction, ForecastModel, Options
 from chronax.models.informer.dialects import Dialect
 from chronax.models.informer.inputs import label_length, seq2seq_inputs
 from chronax.models.informer.network import InformerBase
 from chronax.models.windows import Windows
 
 
-class Informer(InformerBase):
+class Informer(InformerBase, ForecastModel):
     """Forecasts `[B, h, outputs]` from univariate windows, with the future exogenous columns as time marks.
 
     Weights trained in neuralforecast need `dialect="neuralforecast"`.
@@ -59,6 +60,22 @@ class Informer(InformerBase):
             rngs=rngs,
         )
         self.sample_keys = rngs["sample"].fork()
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return [
+            "Its attention merges the heads without a transpose, which mixes features with time steps.",
+            "Its distilling convolution pads by two steps for one, which lengthens the sequence.",
+        ]
+
+    @classmethod
+    def corrections(cls, saved: Options) -> list[Correction]:
+        reason = (
+            "is an Informer with one head, for which neuralforecast lets the series of a batch share their selected "
+            "queries. chronax gives each series the forecast that neuralforecast gives it alone."
+        )
+        leaks = saved["n_head"] == 1 and saved["inference_windows_batch_size"] != 1
+        return [Correction(reason, {"inference_windows_batch_size": 1})] if leaks else []
 
     def __call__(self, windows: Windows, *, sample_key: jax.Array | None = None) -> jax.Array:
         """Attention samples keys in every mode: from `sample_key` if given, or else anew from the `sample` stream."""

@@ -8,6 +8,7 @@ from flax import nnx
 
 from chronax.layers import Constant
 from chronax.layers.options import at_least, choose
+from chronax.models.base import ForecastModel, Options
 from chronax.models.nbeats.bases import seasonal_curves, trend_curves
 from chronax.models.residual_stacks import MLP_UNITS, check_stacks, coefficient_network, doubly_residual
 from chronax.models.windows import Windows
@@ -50,12 +51,14 @@ class NBEATSBlock(nnx.Module):
         return self.basis(self.layers(residual))
 
 
-class NBEATS(nnx.Module):
+class NBEATS(ForecastModel):
     """`Windows` -> `[B, h, outputs]`.
 
     A "trend" stack has `n_basis + 1` curves of the family `basis`, a "seasonality" stack has sinusoids, and an
     "identity" stack is free. With `shared_weights`, a stack applies one block `n_blocks[i]` times.
     """
+
+    unread_options = ("n_polynomials",)
 
     def __init__(
         self,
@@ -110,6 +113,13 @@ class NBEATS(nnx.Module):
         for kind, count in zip(stack_types, n_blocks, strict=False):
             blocks += [block(kind)] * count if shared_weights else [block(kind) for _ in range(count)]
         self.blocks = nnx.List(blocks)
+
+    @classmethod
+    def table_sizes(cls, options: Options) -> dict[str, int]:
+        steps = options["h"] + options["input_size"]
+        curves = {"trend": ("n_basis", 1), "seasonality": ("n_harmonics", options["h"])}
+        used = [curves[stack] for stack in curves if stack in options["stack_types"]]
+        return {name: options[name] * each * steps for name, each in used if name in options}
 
     def __call__(self, windows: Windows) -> jax.Array:
         return doubly_residual(self.blocks, windows, self.input_size)

@@ -11,6 +11,7 @@ from chronax.layers import Constant, Dropout, Linear
 from chronax.layers.initializers import Uniform
 from chronax.layers.options import at_least
 from chronax.layers.revin import EPSILON, RevIN
+from chronax.models.base import ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.inputs import read
 from chronax.models.patchtst.encoder import Encoder, EncoderLayer, PlainAttention, ResidualAttention, SelfAttention
@@ -77,7 +78,7 @@ class Network(nnx.Module):
         return self.head(self.backbone(patches)).mT
 
 
-class PatchTST(nnx.Module):
+class PatchTST(ForecastModel):
     """Univariate windows -> `[B, h, outputs]`.
 
     Two options keep neuralforecast's names but do not do what they say. The norm is always a batch norm, and
@@ -150,6 +151,10 @@ class PatchTST(nnx.Module):
             Head(patches * hidden_size, h * outputs, dropout=head_dropout, rngs=rngs),
             stride=stride,
         )
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return ["With res_attention=False, its attention dropout stays on in eval mode, so forecasts are random."]
 
     def __call__(self, windows: Windows) -> jax.Array:
         y = read(windows, "insample_y", None, self.input_size, 1)

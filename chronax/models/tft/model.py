@@ -8,6 +8,7 @@ from flax import nnx
 
 from chronax.layers import GRU, LSTM, Linear
 from chronax.layers.options import at_least, choose
+from chronax.models.base import ForecastModel
 from chronax.models.inputs import exogenous, read
 from chronax.models.tft.decoder import FusionDecoder
 from chronax.models.tft.encoders import StaticEncoder, TemporalEncoder, VariableEmbedding
@@ -16,7 +17,7 @@ from chronax.models.windows import Windows
 _RNNS: dict[str, type[LSTM | GRU]] = {"lstm": LSTM, "gru": GRU}
 
 
-class TFT(nnx.Module):
+class TFT(ForecastModel):
     """`Windows` -> `[B, h, outputs]`.
 
     The target is embedded `tgt_size` times. Without future features, the last observation stands in as one. Without
