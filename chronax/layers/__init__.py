@@ -1,16 +1,32 @@
 """Blocks that models share, with torch's numerics and initial distributions. Channels come last."""
 
 from chronax.layers.activations import activation as activation
+from chronax.layers.attention import AttentionLayer as AttentionLayer
 from chronax.layers.cells import GRUCell as GRUCell
 from chronax.layers.cells import LSTMCell as LSTMCell
 from chronax.layers.cells import RNNCell as RNNCell
+from chronax.layers.circular import ConvLayer as ConvLayer
 from chronax.layers.constant import Constant as Constant
+from chronax.layers.decomposing import SeasonalNorm as SeasonalNorm
 from chronax.layers.decomposition import SeriesDecomposition as SeriesDecomposition
+from chronax.layers.dilated import CausalConv as CausalConv
+from chronax.layers.dilated import DilatedConv as DilatedConv
 from chronax.layers.dropout import Dropout as Dropout
+from chronax.layers.embeddings import DataEmbedding as DataEmbedding
+from chronax.layers.embeddings import SeriesEmbedding as SeriesEmbedding
+from chronax.layers.embeddings import TokenEmbedding as TokenEmbedding
+from chronax.layers.flatten_head import FlattenHead as FlattenHead
 from chronax.layers.linear import Linear as Linear
 from chronax.layers.mlp import MLP as MLP
 from chronax.layers.norms import BatchNorm as BatchNorm
 from chronax.layers.norms import LayerNorm as LayerNorm
+from chronax.layers.positions import PositionalEmbedding as PositionalEmbedding
 from chronax.layers.recurrent import GRU as GRU
 from chronax.layers.recurrent import LSTM as LSTM
 from chronax.layers.recurrent import RNN as RNN
+from chronax.layers.revin import RevIN as RevIN
+from chronax.layers.time_tables import TemporalEmbedding as TemporalEmbedding
+from chronax.layers.transformer import TransDecoderLayer as TransDecoderLayer
+from chronax.layers.transformer import TransEncoderLayer as TransEncoderLayer
+from chronax.layers.transformer_stacks import TransDecoder as TransDecoder
+from chronax.layers.transformer_stacks import TransEncoder as TransEncoder

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from flax import nnx
 
 from chronax.layers.activations import elu, gelu, relu, selu, softplus
+from chronax.layers.modes import Modal
 from chronax.layers.options import choose
 
 
-def _leaky(x: jax.Array, slope: float | jax.Array = 0.01) -> jax.Array:
+def leaky_relu(x: jax.Array, slope: float | jax.Array = 0.01) -> jax.Array:
+    """x where it is positive, and slope · x elsewhere."""
     return jnp.where(x > 0, x, slope * x)
 
 
@@ -22,7 +24,7 @@ FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "Hardswish": lambda x: x * jax.nn.relu6(x + 3) / 6,
     "Hardtanh": lambda x: jnp.where(jnp.abs(x) < 1, x, jnp.sign(x)),
     "Identity": lambda x: x,
-    "LeakyReLU": _leaky,
+    "LeakyReLU": leaky_relu,
     "LogSigmoid": jax.nn.log_sigmoid,
     "Mish": jax.nn.mish,
     "ReLU": relu,
@@ -54,26 +56,21 @@ class PReLU(nnx.Module):
         self.weight = nnx.Param(jnp.full(1, 0.25, jnp.float32))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return _leaky(x, self.weight[...])
+        return leaky_relu(x, self.weight[...])
 
 
-class RReLU(nnx.Module):
+class RReLU(Modal):
     """x where it is positive. Elsewhere the slope is drawn from U(1/8, 1/3) in training, and is the mean otherwise."""
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
+        super().__init__()
         self.lower, self.upper = 1 / 8, 1 / 3
-        self.deterministic = False
         self.rngs = rngs.dropout.fork()
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if self.deterministic:
-            return _leaky(x, (self.lower + self.upper) / 2)
-        return _leaky(x, jax.random.uniform(self.rngs(), x.shape, x.dtype, self.lower, self.upper))
-
-    def set_view(self, deterministic: bool | None = None) -> None:
-        """Lets `nnx.view` set the mode."""
-        if deterministic is not None:
-            self.deterministic = deterministic
+            return leaky_relu(x, (self.lower + self.upper) / 2)
+        return leaky_relu(x, jax.random.uniform(self.rngs(), x.shape, x.dtype, self.lower, self.upper))
 
 
 def activation_layer(name: str, *, rngs: nnx.Rngs) -> Activation | PReLU | RReLU:

@@ -10,7 +10,27 @@ from chronax.layers.sequences import check_sequence
 from chronax.layers.sparse_attention import prob_attention
 
 
-class AttentionLayer(nnx.Module):
+class Projections(nnx.Module):
+    """A base class with attention's four dense layers. Between them, each head is `hidden_size // n_head` wide."""
+
+    def __init__(self, hidden_size: int, n_head: int, *, rngs: nnx.Rngs) -> None:
+        if not 1 <= n_head <= hidden_size:
+            raise ValueError(
+                f"Each head needs at least one feature, so n_head must be between 1 and hidden_size, "
+                f"got n_head={n_head} and hidden_size={hidden_size}."
+            )
+        self.n_head = n_head
+        width = hidden_size // n_head * n_head
+        self.query_projection = Linear(hidden_size, width, rngs=rngs)
+        self.key_projection = Linear(hidden_size, width, rngs=rngs)
+        self.value_projection = Linear(hidden_size, width, rngs=rngs)
+        self.out_projection = Linear(width, hidden_size, rngs=rngs)
+
+    def _split_heads(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:2], self.n_head, x.shape[2] // self.n_head)
+
+
+class AttentionLayer(Projections):
     """Query, key, value and output projections around ProbSparse attention, or full attention if `factor` is `None`.
 
     Each of the H heads is E = `hidden_size // n_head` wide. Queries are `[B, L_Q, D]`, keys and values `[B, L_K, D]`.
@@ -34,22 +54,12 @@ class AttentionLayer(nnx.Module):
         attention_dropout: float = 0.0,
         interleave_heads: bool = False,
     ) -> None:
-        if not 1 <= n_head <= hidden_size:
-            raise ValueError(
-                f"Each head needs at least one feature, so n_head must be between 1 and hidden_size, "
-                f"got n_head={n_head} and hidden_size={hidden_size}."
-            )
+        super().__init__(hidden_size, n_head, rngs=rngs)
         if factor is not None and factor < 1:
             raise ValueError(f"factor must be at least 1, or None for full attention, got {factor}.")
-        self.n_head = n_head
         self.factor = factor
         self.mask_flag = mask_flag
         self.interleave_heads = interleave_heads
-        width = hidden_size // n_head * n_head
-        self.query_projection = Linear(hidden_size, width, rngs=rngs)
-        self.key_projection = Linear(hidden_size, width, rngs=rngs)
-        self.value_projection = Linear(hidden_size, width, rngs=rngs)
-        self.out_projection = Linear(width, hidden_size, rngs=rngs)
         if factor is None:
             self.weight_dropout = Dropout(attention_dropout, rngs=rngs)
 
@@ -76,9 +86,6 @@ class AttentionLayer(nnx.Module):
         if self.interleave_heads:
             context = context.swapaxes(1, 2)
         return self.out_projection(context.reshape(*queries.shape[:2], self.out_projection.in_features))
-
-    def _split_heads(self, x: jax.Array) -> jax.Array:
-        return x.reshape(*x.shape[:2], self.n_head, x.shape[2] // self.n_head)
 
     def _check(self, queries: jax.Array, keys: jax.Array, values: jax.Array) -> None:
         check_sequence("queries", queries, self.query_projection.in_features)

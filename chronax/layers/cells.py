@@ -11,7 +11,7 @@ from flax import nnx
 from flax.nnx.nn.recurrent import RNNCellBase
 
 from chronax.layers.activations import relu
-from chronax.layers.initializers import fan_in_uniform
+from chronax.layers.initializers import Normal, fan_in_uniform
 from chronax.layers.options import at_least, choose
 from chronax.layers.recurrence import derived_as
 
@@ -19,12 +19,19 @@ Affine = tuple[jax.Array, jax.Array, jax.Array | None]  # a weight [out, in], it
 
 
 class Cell(RNNCellBase):
-    """What the cells share. Every weight starts uniform within ±1/sqrt(hidden_size)."""
+    """What the cells share. Every weight starts uniform within ±1/sqrt(hidden_size), or is drawn by `init`."""
 
     gates: ClassVar[int]
 
     def __init__(
-        self, input_size: int, hidden_size: int, *, bias: bool = True, proj_size: int = 0, rngs: nnx.Rngs
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        bias: bool = True,
+        proj_size: int = 0,
+        init: Normal | None = None,
+        rngs: nnx.Rngs,
     ) -> None:
         at_least(1, input_size=input_size, hidden_size=hidden_size)
         if proj_size and not (isinstance(self, LSTMCell) and 0 < proj_size < hidden_size):
@@ -34,7 +41,7 @@ class Cell(RNNCellBase):
         self.input_size, self.hidden_size, self.output_size = input_size, hidden_size, proj_size or hidden_size
 
         def weight(*shape: int, wanted: bool = True) -> Any:
-            return nnx.Param(fan_in_uniform(hidden_size)(rngs.params(), shape)) if wanted else None
+            return nnx.Param((init or fan_in_uniform(hidden_size))(rngs.params(), shape)) if wanted else None
 
         self.weight_ih = weight(self.gates * hidden_size, input_size)
         self.weight_hh = weight(self.gates * hidden_size, self.output_size)

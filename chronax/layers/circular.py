@@ -13,10 +13,19 @@ from chronax.layers.sequences import check_sequence
 TAPS = 3
 
 
+def circular_convolution(x: jax.Array, kernel: jax.Array, *, padding: int = 1, stride: int = 1) -> jax.Array:
+    """`[B, L, C]` and `[3, C, D]` as one matrix product, which is faster on a CPU than XLA's convolution."""
+    ring = jnp.pad(x, ((0, 0), (padding, padding), (0, 0)), mode="wrap")
+    length = ring.shape[1] - TAPS + 1
+    taps = jnp.concatenate([ring[:, tap : tap + length : stride] for tap in range(TAPS)], axis=-1)
+    flat = jax.lax.collapse(taps, 0, 2) @ jax.lax.collapse(kernel, 0, 2)
+    return flat.reshape(*taps.shape[:2], kernel.shape[-1])
+
+
 class CircularConv(nnx.Conv):
     """A 3-tap convolution from `[B, L, C]` to `[B, L + 2·padding - 2, D]`, padded with the sequence's other end.
 
-    It runs as one matrix product, which is faster on a CPU than XLA's convolution.
+    With a `stride`, it gives only every so many steps of that.
     """
 
     def __init__(
@@ -25,6 +34,7 @@ class CircularConv(nnx.Conv):
         out_features: int,
         *,
         padding: int = 1,
+        stride: int = 1,
         use_bias: bool = True,
         kernel_init: Normal | Uniform | None = None,
         rngs: nnx.Rngs,
@@ -45,15 +55,11 @@ class CircularConv(nnx.Conv):
             bias_init=init,
             rngs=rngs,
         )
-        self.wrap = padding
+        self.wrap, self.stride = padding, stride
 
     def __call__(self, inputs: jax.Array, out_sharding: None = None) -> jax.Array:
         check_sequence("The input of a convolution", inputs, self.in_features)
-        ring = jnp.pad(inputs, ((0, 0), (self.wrap, self.wrap), (0, 0)), mode="wrap")
-        length = ring.shape[1] - TAPS + 1
-        taps = jnp.concatenate([ring[:, tap : tap + length] for tap in range(TAPS)], axis=-1)
-        flat = jax.lax.collapse(taps, 0, 2) @ self.kernel[...].reshape(-1, self.out_features)
-        outputs = flat.reshape(len(inputs), length, self.out_features)
+        outputs = circular_convolution(inputs, self.kernel[...], padding=self.wrap, stride=self.stride)
         return outputs if self.bias is None else outputs + self.bias[...]
 
 

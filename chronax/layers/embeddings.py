@@ -41,6 +41,17 @@ class TimeFeatureEmbedding(nnx.Module):
         return self.embed(x)
 
 
+class SeriesEmbedding(nnx.Module):
+    """One token for each series: `[B, L, N]` -> `[B, N, D]`."""
+
+    def __init__(self, length: int, hidden_size: int, *, dropout: float, rngs: nnx.Rngs) -> None:
+        self.value_embedding = Linear(length, hidden_size, rngs=rngs)
+        self.dropout = Dropout(dropout, rngs=rngs)
+
+    def __call__(self, y: jax.Array) -> jax.Array:
+        return self.dropout(self.value_embedding(y.mT))
+
+
 class DataEmbedding(nnx.Module):
     """dropout(token(x) + position + time(x_mark)), from `[B, L, c_in]` and `[B, L, exog_input_size]` to `[B, L, D]`.
 

@@ -1,5 +1,6 @@
 """Reversible instance normalisation (Kim et al., 2022)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -33,10 +34,8 @@ def window_statistics(x: jax.Array) -> Statistics:
 class RevIN(nnx.Module):
     """(x - level) / spread · weight + bias on the way into a model, and the inverse on the way out.
 
-    The layer keeps nothing between the two calls. The caller holds the statistics:
-
-        statistics = revin.statistics(y)
-        forecast = revin(network(revin(y, statistics)), statistics, inverse=True)
+    `revin.around(network, y)` does both. The layer keeps nothing between its two calls, so the caller holds the
+    statistics.
 
     `shape` is that of the weight and bias, with the series last. The inverse divides by weight + `guard`.
     """
@@ -55,6 +54,11 @@ class RevIN(nnx.Module):
         """Of `[B, L, N]`. The level is the mean, or the last step; only the last step carries a gradient."""
         mean, spread = window_statistics(jax.lax.stop_gradient(x))
         return Statistics(x[:, -1:] if self.subtract_last else mean, spread)
+
+    def around(self, network: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
+        """`network` of the normalised `y`, in the units of `y`."""
+        statistics = self.statistics(y)
+        return self(network(self(y, statistics)), statistics, inverse=True)
 
     def __call__(self, x: jax.Array, statistics: Statistics, *, inverse: bool = False) -> jax.Array:
         """`[B, T, N]` to the same, for any T."""

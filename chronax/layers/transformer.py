@@ -41,7 +41,22 @@ class FeedForwardLayer(nnx.Module):
         return self.dropout(self.conv2(hidden), deterministic=deterministic)
 
 
-class TransEncoderLayer(FeedForwardLayer):
+class PostNormLayer(FeedForwardLayer):
+    """A base class with all of an encoder layer but its attention."""
+
+    def __init__(
+        self, hidden_size: int, conv_hidden_size: int | None, dropout: float, activation: str, rngs: nnx.Rngs
+    ) -> None:
+        super().__init__(hidden_size, conv_hidden_size, dropout, activation, rngs)
+        self.norm1 = LayerNorm(hidden_size)
+        self.norm2 = LayerNorm(hidden_size)
+
+    def add_and_norm(self, x: jax.Array, attended: jax.Array, deterministic: bool | None = None) -> jax.Array:
+        x = self.norm1(x + self.dropout(attended, deterministic=deterministic))
+        return self.norm2(x + self.feed_forward(x, deterministic))
+
+
+class TransEncoderLayer(PostNormLayer):
     """x = norm1(x + drop(attention(x))), then norm2(x + feed_forward(x)), on `[B, L, D]`.
 
     `factor=None` gives full attention, with `dropout` on its weights too. `interleave_heads` is `AttentionLayer`'s.
@@ -62,13 +77,10 @@ class TransEncoderLayer(FeedForwardLayer):
         super().__init__(hidden_size, conv_hidden_size, dropout, activation, rngs)
         attention = partial(AttentionLayer, hidden_size=hidden_size, n_head=n_head, attention_dropout=dropout)
         self.attention = attention(factor=factor, mask_flag=False, interleave_heads=interleave_heads, rngs=rngs)
-        self.norm1 = LayerNorm(hidden_size)
-        self.norm2 = LayerNorm(hidden_size)
 
     def __call__(self, x: jax.Array, *, sample_key: jax.Array | None, deterministic: bool | None) -> jax.Array:
         attended = self.attention(x, x, x, sample_key=sample_key, deterministic=deterministic)
-        x = self.norm1(x + self.dropout(attended, deterministic=deterministic))
-        return self.norm2(x + self.feed_forward(x, deterministic))
+        return self.add_and_norm(x, attended, deterministic)
 
 
 class TransDecoderLayer(FeedForwardLayer):

@@ -1,13 +1,12 @@
 """A forecaster with an encoder of gated recurrent units."""
 
-import jax
 from flax import nnx
 
 from chronax import layers
-from chronax.models.recurrent import RecurrentForecaster
+from chronax.models.recurrent import ProjectingForecaster
 
 
-class GRU(RecurrentForecaster):
+class GRU(ProjectingForecaster):
     """A GRU encoder and an MLP decoder. With `recurrent`, a linear map of each state replaces the decoder."""
 
     unread_options = ("context_size", "encoder_activation")
@@ -41,10 +40,4 @@ class GRU(RecurrentForecaster):
             dropout=encoder_dropout,
             rngs=rngs,
         )
-        if recurrent:
-            self.proj = layers.Linear(encoder_hidden_size, outputs, rngs=rngs)
-        else:
-            self._add_decoder(encoder_hidden_size, decoder_hidden_size, decoder_layers, decoder_activation, rngs)
-
-    def _emit(self, states: jax.Array) -> jax.Array:
-        return self.proj(states)
+        self._add_head(encoder_hidden_size, decoder_hidden_size, decoder_layers, decoder_activation, rngs)

@@ -47,4 +47,4 @@ class LSTM(RecurrentForecaster):
             rngs=rngs,
         )
         if not recurrent:
-            self._add_decoder(encoder_hidden_size, decoder_hidden_size, decoder_layers, decoder_activation, rngs)
+            self._add_head(encoder_hidden_size, decoder_hidden_size, decoder_layers, decoder_activation, rngs)

@@ -1,40 +1,26 @@
 """The ways in which the default FEDformer deviates from neuralforecast's."""
 
-from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
 import parity
 from chronax.models.fedformer.frequency import select_modes
 from parity.suites.forecasters import Config
+from parity.suites.patching import named, replace_calls
 
 
-class _Unpack(TorchFunctionMode):
-    """Ahead of an inverse transform, moves the spectrum's first bins to `modes`."""
-
-    def __init__(self, modes: list[int]) -> None:
-        super().__init__()
-        self.modes = modes
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.fft.irfft:
-            moved = torch.zeros_like(args[0])
-            moved[..., self.modes] = args[0][..., : len(self.modes)]
-            args = (moved, *args[1:])
-        return func(*args, **kwargs or {})
-
-
-def _forward_unpacked(block: Any, *args: Any) -> Any:
-    with _Unpack(block.index):
-        return type(block).forward(block, *args)
+def _unpacked(block: Any, arguments: Any, spectrum: torch.Tensor, **options: Any) -> torch.Tensor:
+    """The inverse transform, with the spectrum's first bins moved to the block's modes."""
+    moved = torch.zeros_like(spectrum)
+    moved[..., block.index] = spectrum[..., : len(block.index)]
+    return torch.fft.irfft(moved, **options)
 
 
 def _keep_modes_in_place(model: Any, c: Config) -> None:
-    for block in _named(model, "FourierBlock"):
-        block.forward = MethodType(_forward_unpacked, block)
+    for block in named(model, "FourierBlock"):
+        replace_calls(block, torch.fft.irfft, _unpacked)
 
 
 def _skips_a_frequency(c: Config) -> bool:
@@ -44,12 +30,8 @@ def _skips_a_frequency(c: Config) -> bool:
 
 
 def _put_time_first(model: Any, c: Config) -> None:
-    for block in _named(model, "FourierBlock", "FourierCrossAttention"):
+    for block in named(model, "FourierBlock", "FourierCrossAttention"):
         block.register_forward_hook(lambda block, args, result: (result[0].movedim(3, 1).contiguous(), None))
-
-
-def _named(model: Any, *names: str) -> list[Any]:
-    return [module for module in model.modules() if type(module).__name__ in names]
 
 
 MISPLACED_MODES = parity.Deviation(

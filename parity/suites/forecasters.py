@@ -17,6 +17,8 @@ Config = Mapping[str, Any]
 
 ORACLE: dict[str, Any] = {"oracle": "neuralforecast", "requires": "neuralforecast"}
 WIDTHS = {"point": 1, "distribution": 2, "quantile": 3}
+FULL_SIZE: dict[str, Any] = {"h": 24, "input_size": 96, "batch": 4}
+FEATURES: dict[str, Any] = {"futr_exog_size": 2, "hist_exog_size": 3, "stat_exog_size": 2}
 
 
 def configs(*exogenous: str, **options: Any) -> st.SearchStrategy[dict[str, Any]]:

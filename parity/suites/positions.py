@@ -1,4 +1,4 @@
-"""The exact value of the position table `pe`, which torch models build in float32."""
+"""The exact value of the position table, which torch models build in float32."""
 
 import numpy as np
 
@@ -10,4 +10,4 @@ def exact_position_table(shape: tuple[int, ...]) -> np.ndarray:
     return np.stack([turns.imag, turns.real], axis=-1).reshape(length, -1)[:, :width].reshape(shape)
 
 
-POSITION_TABLE = {"*.pe": exact_position_table}
+POSITION_TABLE = dict.fromkeys(("*.pe", "*.position_embedding"), exact_position_table)

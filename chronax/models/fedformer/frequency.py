@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from chronax.layers import Linear
+from chronax.layers.attention import Projections
 from chronax.layers.fourier import complex_matmul, dft_matrix, inverse_dft_matrix
 
 HEADS = 8
@@ -70,7 +70,7 @@ class FourierCrossAttention(ModeMixing):
         return _signal(self.mix(attended), self.modes, q.shape[1]) / self.hidden_size**2
 
 
-class FrequencyLayer(nnx.Module):
+class FrequencyLayer(Projections):
     """Projections around a frequency block: x `[B, L, D]` and `source` `[B, S, D]` -> `[B, L, D]`.
 
     As in the authors' code, no block reads the values. Their projection is kept so that saved models load.
@@ -82,24 +82,16 @@ class FrequencyLayer(nnx.Module):
     def __init__(
         self, block: FourierBlock | FourierCrossAttention, hidden_size: int, *, interleave_heads: bool, rngs: nnx.Rngs
     ) -> None:
-        width = hidden_size // HEADS * HEADS
+        super().__init__(hidden_size, HEADS, rngs=rngs)
         self.interleave_heads = interleave_heads
         self.inner_correlation = block
-        self.query_projection = Linear(hidden_size, width, rngs=rngs)
-        self.key_projection = Linear(hidden_size, width, rngs=rngs)
-        self.value_projection = Linear(hidden_size, width, rngs=rngs)
-        self.out_projection = Linear(width, hidden_size, rngs=rngs)
 
     def __call__(self, x: jax.Array, source: jax.Array) -> jax.Array:
         q, k = self.query_projection(x), self.key_projection(source)
-        mixed = self.inner_correlation(_heads(q), _heads(k))
+        mixed = self.inner_correlation(self._split_heads(q), self._split_heads(k))
         if self.interleave_heads:
             mixed = jnp.moveaxis(mixed, 1, 3)
         return self.out_projection(mixed.reshape(q.shape))
-
-
-def _heads(x: jax.Array) -> jax.Array:
-    return x.reshape(*x.shape[:2], HEADS, x.shape[2] // HEADS)
 
 
 def _spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:

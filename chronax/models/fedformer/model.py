@@ -2,21 +2,15 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import jax
 import numpy as np
 from flax import nnx
 
-from chronax.layers import SeriesDecomposition
-from chronax.layers.embeddings import DataEmbedding
 from chronax.layers.options import at_least, choose
-from chronax.models.base import ForecastModel, Options
+from chronax.models.base import Options
+from chronax.models.decomposing import DecomposingTransformer
 from chronax.models.dialects import dialect_named
 from chronax.models.fedformer.frequency import HEADS, FourierBlock, FourierCrossAttention, FrequencyLayer, select_modes
-from chronax.models.fedformer.stacks import Decoder, DecoderLayer, Encoder, EncoderLayer
-from chronax.models.informer.inputs import decoder_input, label_length, seq2seq_inputs
-from chronax.models.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -33,7 +27,7 @@ DIALECTS = {
 }
 
 
-class FEDformer(ForecastModel):
+class FEDformer(DecomposingTransformer):
     """Univariate windows -> `[B, h, outputs]`: the sum of a seasonal forecast and a trend.
 
     Each block keeps `modes` frequencies: a "random" choice, or the "low" ones. The choice is not among the weights.
@@ -67,13 +61,11 @@ class FEDformer(ForecastModel):
         dialect: str = "default",
         rngs: nnx.Rngs,
     ) -> None:
-        at_least(1, h=h, outputs=outputs, modes=modes)
-        at_least(0, encoder_layers=encoder_layers, decoder_layers=decoder_layers)
+        super().__init__(h, input_size, outputs, futr=futr_exog_size, multiplier=decoder_input_size_multiplier)
+        at_least(1, modes=modes)
         at_least(HEADS, hidden_size=hidden_size)
         if (version, n_head) != ("Fourier", HEADS):
             raise ValueError(f"version must be 'Fourier' and n_head must be {HEADS}, got {version!r} and {n_head}.")
-        self.h, self.input_size, self.futr_exog_size = h, input_size, futr_exog_size
-        self.label_len = label_length(input_size, decoder_input_size_multiplier)
         quirks = dialect_named(dialect, DIALECTS)
 
         generator = choose("mode_select", mode_select, {"random": np.random.RandomState(random_seed), "low": None})
@@ -91,20 +83,18 @@ class FEDformer(ForecastModel):
         cross_block = FourierCrossAttention(hidden_size, query_modes, key_modes, rngs=rngs)
 
         around = partial(FrequencyLayer, hidden_size=hidden_size, interleave_heads=quirks.interleave_heads, rngs=rngs)
-        shared: dict[str, Any] = {"hidden_size": hidden_size, "dropout": dropout, "rngs": rngs}
-        layer: dict[str, Any] = shared | {"conv_hidden_size": conv_hidden_size, "activation": activation}
-        layer["window"] = MovingAvg_window
-        self.decomp = SeriesDecomposition(MovingAvg_window)
-        self.enc_embedding = DataEmbedding(c_in=1, exog_input_size=futr_exog_size, pos_embedding=False, **shared)
-        self.dec_embedding = DataEmbedding(c_in=1, exog_input_size=futr_exog_size, pos_embedding=False, **shared)
-        self.encoder = Encoder(
-            [EncoderLayer(around(encoder_block), **layer) for _ in range(encoder_layers)], hidden_size
+        self._add_layers(
+            partial(around, encoder_block),
+            partial(around, decoder_block),
+            partial(around, cross_block),
+            depths=(encoder_layers, decoder_layers),
+            hidden_size=hidden_size,
+            conv_hidden_size=conv_hidden_size,
+            window=MovingAvg_window,
+            dropout=dropout,
+            activation=activation,
+            rngs=rngs,
         )
-        layers = [
-            DecoderLayer(around(decoder_block), around(cross_block), outputs=outputs, **layer)
-            for _ in range(decoder_layers)
-        ]
-        self.decoder = Decoder(layers, hidden_size, outputs, rngs=rngs)
 
     @classmethod
     def upstream_bugs(cls, options: Options) -> list[str]:
@@ -112,14 +102,3 @@ class FEDformer(ForecastModel):
             "Its Fourier blocks put their results at the lowest frequencies, and not at those that they came from.",
             "Its blocks are flattened without a transpose, which mixes features with time steps.",
         ]
-
-    def __call__(self, windows: Windows) -> jax.Array:
-        y, encoder_marks, _, decoder_marks = seq2seq_inputs(
-            windows, input_size=self.input_size, label_len=self.label_len, h=self.h, futr_exog_size=self.futr_exog_size
-        )
-        # Over the horizon, the seasonal part starts as zero and the trend as the window's mean.
-        seasonal, trend = (decoder_input(part, self.label_len, self.h) for part in self.decomp(y))
-        trend = trend.at[:, -self.h :].set(y.mean(1, keepdims=True))
-        memory = self.encoder(self.enc_embedding(y, encoder_marks, None))
-        seasonal, trend = self.decoder(self.dec_embedding(seasonal, decoder_marks, None), memory, trend)
-        return (seasonal + trend)[:, -self.h :]

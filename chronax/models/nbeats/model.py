@@ -1,57 +1,81 @@
 """NBEATS: each block's backcast and forecast are combinations of its stack's curves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from chronax.layers import Constant
 from chronax.layers.options import at_least, choose
-from chronax.models.base import ForecastModel, Options
+from chronax.models.base import Options
 from chronax.models.nbeats.bases import seasonal_curves, trend_curves
+from chronax.models.nbeats.blocks import Basis, CurveBasis, IdentityBasis, NBEATSBlock
 from chronax.models.residual_stacks import MLP_UNITS, check_stacks, coefficient_network, doubly_residual
+from chronax.models.sized import SizedModel
 from chronax.models.windows import Windows
 
 
-class IdentityBasis(nnx.Module):
-    """θ `[B, L + h·Q]` is itself the backcast `[B, L]` and the forecast `[B, h, Q]`."""
+class BasisStacks(SizedModel):
+    """What NBEATS and NBEATSx share. A subclass calls `_add_blocks`, and names its option for the trend's degree."""
 
-    def __init__(self, input_size: int, h: int, outputs: int) -> None:
-        self.input_size, self.h = input_size, h
-        self.n_theta = input_size + h * outputs
+    degree_option: ClassVar[str]
 
-    def __call__(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        backcast, forecast = jnp.split(theta, [self.input_size], axis=1)
-        return backcast, forecast.reshape(len(theta), self.h, -1)
+    def _bases(self, family: str, degree: int, n_harmonics: int) -> dict[str, Callable[[], Basis]]:
+        """For each kind of stack, a function that builds a block's basis."""
+        h, input_size, outputs = self.h, self.input_size, self.outputs
+
+        def trend() -> CurveBasis:
+            return CurveBasis(trend_curves(family, degree, input_size), trend_curves(family, degree, h), outputs)
+
+        def seasonality() -> CurveBasis:
+            at_least(1, n_harmonics=n_harmonics)
+            past = seasonal_curves(n_harmonics, h, range(0, -input_size, -1))  # the residual is newest first
+            return CurveBasis(past, seasonal_curves(n_harmonics, h, range(h)), outputs)
+
+        return {"identity": lambda: IdentityBasis(input_size, h, outputs), "trend": trend, "seasonality": seasonality}
+
+    def _add_blocks(
+        self,
+        bases: Mapping[str, Callable[[], Basis]],
+        stack_types: Sequence[str],
+        n_blocks: Sequence[int],
+        shared_weights: bool,
+        mlp_units: Sequence[Sequence[int]],
+        activation: str,
+        dropout: float,
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_stacks(stack_types, n_blocks)
+        if self.h == 1 and {"trend", "seasonality"} & set(stack_types):
+            raise ValueError("A trend or seasonality stack needs h of at least 2, got 1. Use 'identity' stack_types.")
+
+        def block(kind: str) -> NBEATSBlock:
+            basis = choose("Each of stack_types", kind, bases)()
+            layers = coefficient_network(
+                self.n_values, basis.n_theta, mlp_units=mlp_units, activation=activation, dropout=dropout, rngs=rngs
+            )
+            return NBEATSBlock(layers, basis)
+
+        blocks: list[NBEATSBlock] = []
+        for kind, count in zip(stack_types, n_blocks, strict=False):
+            blocks += [block(kind)] * count if shared_weights else [block(kind) for _ in range(count)]
+        self.blocks = nnx.List(blocks)
+
+    @classmethod
+    def table_sizes(cls, options: Options) -> dict[str, int]:
+        steps = options["h"] + options["input_size"]
+        curves = {"trend": (cls.degree_option, 1), "seasonality": ("n_harmonics", options["h"])}
+        used = [curves[stack] for stack in curves if stack in options["stack_types"]]
+        return {name: options[name] * each * steps for name, each in used if name in options}
+
+    def __call__(self, windows: Windows) -> jax.Array:
+        _, *features = self._read(windows)
+        forecast = doubly_residual(self.blocks, windows, self.input_size, *features)
+        return jnp.broadcast_to(forecast, (len(forecast), self.h, self.outputs))
 
 
-class CurveBasis(nnx.Module):
-    """θ `[B, P + P·Q]` weighs P curves `[P, L]` into the backcast, and P curves `[P, h]` into each of Q forecasts."""
-
-    def __init__(self, past: jax.Array, future: jax.Array, outputs: int) -> None:
-        self.backcast_basis = Constant(past)
-        self.forecast_basis = Constant(future)
-        self.n_theta = len(past) * (1 + outputs)
-
-    def __call__(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        curves = self.backcast_basis.shape[0]
-        past, future = jnp.split(theta, [curves], axis=1)
-        forecast = future.reshape(len(theta), curves, -1).mT @ self.forecast_basis[...]
-        return past @ self.backcast_basis[...], forecast.mT
-
-
-class NBEATSBlock(nnx.Module):
-    """(backcast, forecast) = basis(MLP(residual))."""
-
-    def __init__(self, layers: nnx.Sequential, basis: IdentityBasis | CurveBasis) -> None:
-        self.layers, self.basis = layers, basis
-
-    def __call__(self, residual: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return self.basis(self.layers(residual))
-
-
-class NBEATS(ForecastModel):
+class NBEATS(BasisStacks):
     """`Windows` -> `[B, h, outputs]`.
 
     A "trend" stack has `n_basis + 1` curves of the family `basis`, a "seasonality" stack has sinusoids, and an
@@ -59,6 +83,7 @@ class NBEATS(ForecastModel):
     """
 
     unread_options = ("n_polynomials",)
+    degree_option = "n_basis"
 
     def __init__(
         self,
@@ -77,49 +102,6 @@ class NBEATS(ForecastModel):
         shared_weights: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
-        at_least(1, h=h, input_size=input_size, outputs=outputs)
-        check_stacks(stack_types, n_blocks)
-        if h == 1 and {"trend", "seasonality"} & set(stack_types):
-            raise ValueError("A trend or seasonality stack needs h of at least 2, got 1. Use 'identity' stack_types.")
-        self.h, self.input_size, self.outputs = h, input_size, outputs
-
-        def trend() -> CurveBasis:
-            return CurveBasis(trend_curves(basis, n_basis, input_size), trend_curves(basis, n_basis, h), outputs)
-
-        def seasonality() -> CurveBasis:
-            at_least(1, n_harmonics=n_harmonics)
-            past = seasonal_curves(n_harmonics, h, range(0, -input_size, -1))  # the residual is newest first
-            return CurveBasis(past, seasonal_curves(n_harmonics, h, range(h)), outputs)
-
-        bases: dict[str, Callable[[], IdentityBasis | CurveBasis]] = {
-            "identity": lambda: IdentityBasis(input_size, h, outputs),
-            "trend": trend,
-            "seasonality": seasonality,
-        }
-
-        def block(kind: str) -> NBEATSBlock:
-            curves = choose("Each of stack_types", kind, bases)()
-            layers = coefficient_network(
-                input_size,
-                curves.n_theta,
-                mlp_units=mlp_units,
-                activation=activation,
-                dropout=dropout_prob_theta,
-                rngs=rngs,
-            )
-            return NBEATSBlock(layers, curves)
-
-        blocks: list[NBEATSBlock] = []
-        for kind, count in zip(stack_types, n_blocks, strict=False):
-            blocks += [block(kind)] * count if shared_weights else [block(kind) for _ in range(count)]
-        self.blocks = nnx.List(blocks)
-
-    @classmethod
-    def table_sizes(cls, options: Options) -> dict[str, int]:
-        steps = options["h"] + options["input_size"]
-        curves = {"trend": ("n_basis", 1), "seasonality": ("n_harmonics", options["h"])}
-        used = [curves[stack] for stack in curves if stack in options["stack_types"]]
-        return {name: options[name] * each * steps for name, each in used if name in options}
-
-    def __call__(self, windows: Windows) -> jax.Array:
-        return doubly_residual(self.blocks, windows, self.input_size)
+        super().__init__(h, input_size, outputs)
+        bases = self._bases(basis, n_basis, n_harmonics)
+        self._add_blocks(bases, stack_types, n_blocks, shared_weights, mlp_units, activation, dropout_prob_theta, rngs)

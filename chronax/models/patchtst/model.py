@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 
 from chronax.layers import Constant, Dropout, Linear
+from chronax.layers.flatten_head import FlattenHead
 from chronax.layers.initializers import Uniform
 from chronax.layers.options import at_least
 from chronax.layers.revin import EPSILON, RevIN
@@ -47,31 +48,17 @@ class PatchEncoder(nnx.Module):
         return self.encoder(self.dropout(jax.lax.collapse(tokens, 0, 2))).reshape(tokens.shape)
 
 
-class Head(nnx.Module):
-    """One linear map from all of a series' tokens: `[B, N, P, D]` -> `[B, N, size]`."""
-
-    def __init__(self, features: int, size: int, *, dropout: float, rngs: nnx.Rngs) -> None:
-        self.linear = Linear(features, size, rngs=rngs)
-        self.dropout = Dropout(dropout, rngs=rngs)
-
-    def __call__(self, tokens: jax.Array) -> jax.Array:
-        return self.dropout(self.linear(jax.lax.collapse(tokens.mT, 2)))
-
-
 class Network(nnx.Module):
     """Normalises, cuts patches, encodes them, and restores the scale: `[B, L, N]` -> `[B, size, N]`."""
 
-    def __init__(self, revin: RevIN | None, backbone: PatchEncoder, head: Head, *, stride: int) -> None:
+    def __init__(self, revin: RevIN | None, backbone: PatchEncoder, head: FlattenHead, *, stride: int) -> None:
         self.stride = stride
         self.revin_layer = revin
         self.backbone = backbone
         self.head = head
 
     def __call__(self, y: jax.Array) -> jax.Array:
-        if self.revin_layer is None:
-            return self._forecast(y)
-        statistics = self.revin_layer.statistics(y)
-        return self.revin_layer(self._forecast(self.revin_layer(y, statistics)), statistics, inverse=True)
+        return self._forecast(y) if self.revin_layer is None else self.revin_layer.around(self._forecast, y)
 
     def _forecast(self, y: jax.Array) -> jax.Array:
         patches = y.mT[..., patch_steps(y.shape[1], self.backbone.W_P.in_features, self.stride)]
@@ -148,7 +135,7 @@ class PatchTST(ForecastModel):
                 Dropout(dropout, rngs=rngs),
                 Encoder([layer() for _ in range(encoder_layers)]),
             ),
-            Head(patches * hidden_size, h * outputs, dropout=head_dropout, rngs=rngs),
+            FlattenHead(patches * hidden_size, h * outputs, dropout=head_dropout, rngs=rngs),
             stride=stride,
         )
 

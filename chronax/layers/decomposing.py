@@ -1,14 +1,17 @@
-"""FEDformer's encoder and decoder, which split the trend off after every sublayer. Sequences are `[B, L, D]`."""
+"""A transformer's encoder and decoder that split the trend off after every sublayer. Sequences are `[B, L, D]`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 from flax import nnx
 
-from chronax.layers import LayerNorm, Linear, SeriesDecomposition
 from chronax.layers.circular import CircularConv
+from chronax.layers.decomposition import SeriesDecomposition
+from chronax.layers.linear import Linear
+from chronax.layers.norms import LayerNorm
 from chronax.layers.transformer import FeedForwardLayer
-from chronax.models.fedformer.frequency import FrequencyLayer
+
+Mixing = Callable[[jax.Array, jax.Array], jax.Array]  # (x, the sequence that it reads) -> a change of x
 
 
 class SeasonalNorm(nnx.Module):
@@ -27,7 +30,7 @@ class EncoderLayer(FeedForwardLayer):
 
     def __init__(
         self,
-        attention: FrequencyLayer,
+        attention: Mixing,
         *,
         hidden_size: int,
         conv_hidden_size: int,
@@ -50,8 +53,8 @@ class DecoderLayer(FeedForwardLayer):
 
     def __init__(
         self,
-        self_attention: FrequencyLayer,
-        cross_attention: FrequencyLayer,
+        self_attention: Mixing,
+        cross_attention: Mixing,
         *,
         outputs: int,
         hidden_size: int,
