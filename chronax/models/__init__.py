@@ -9,6 +9,7 @@ from chronax.models.itransformer import iTransformer as iTransformer
 from chronax.models.lstm import LSTM as LSTM
 from chronax.models.nbeats import NBEATS as NBEATS
 from chronax.models.nhits import NHITS as NHITS
+from chronax.models.nlinear import NLinear as NLinear
 from chronax.models.patchtst import PatchTST as PatchTST
 from chronax.models.tft import TFT as TFT
 from chronax.models.timesnet import TimesNet as TimesNet
