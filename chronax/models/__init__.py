@@ -7,6 +7,8 @@ from chronax.models.gru import GRU as GRU
 from chronax.models.informer import Informer as Informer
 from chronax.models.itransformer import iTransformer as iTransformer
 from chronax.models.lstm import LSTM as LSTM
+from chronax.models.mlp import MLP as MLP
+from chronax.models.mlp import MLPMultivariate as MLPMultivariate
 from chronax.models.nbeats import NBEATS as NBEATS
 from chronax.models.nhits import NHITS as NHITS
 from chronax.models.nlinear import NLinear as NLinear
