@@ -14,6 +14,7 @@ from chronax.models.nhits import NHITS as NHITS
 from chronax.models.nlinear import NLinear as NLinear
 from chronax.models.patchtst import PatchTST as PatchTST
 from chronax.models.rnn import RNN as RNN
+from chronax.models.tcn import TCN as TCN
 from chronax.models.tft import TFT as TFT
 from chronax.models.timesnet import TimesNet as TimesNet
 from chronax.models.tsmixerx import TSMixerx as TSMixerx
