@@ -1,5 +1,6 @@
 """One module or small package a model."""
 
+from chronax.models.bitcn import BiTCN as BiTCN
 from chronax.models.deepar import DeepAR as DeepAR
 from chronax.models.dlinear import DLinear as DLinear
 from chronax.models.fedformer import FEDformer as FEDformer
