@@ -8,6 +8,7 @@ from chronax.models.fedformer import FEDformer as FEDformer
 from chronax.models.gru import GRU as GRU
 from chronax.models.informer import Informer as Informer
 from chronax.models.itransformer import iTransformer as iTransformer
+from chronax.models.kan import KAN as KAN
 from chronax.models.lstm import LSTM as LSTM
 from chronax.models.mlp import MLP as MLP
 from chronax.models.mlp import MLPMultivariate as MLPMultivariate
