@@ -13,6 +13,7 @@ from chronax.models.lstm import LSTM as LSTM
 from chronax.models.mlp import MLP as MLP
 from chronax.models.mlp import MLPMultivariate as MLPMultivariate
 from chronax.models.nbeats import NBEATS as NBEATS
+from chronax.models.nbeats import NBEATSx as NBEATSx
 from chronax.models.nhits import NHITS as NHITS
 from chronax.models.nlinear import NLinear as NLinear
 from chronax.models.patchtst import PatchTST as PatchTST
