@@ -3,6 +3,7 @@
 from chronax.models.bitcn import BiTCN as BiTCN
 from chronax.models.deepar import DeepAR as DeepAR
 from chronax.models.deepnpts import DeepNPTS as DeepNPTS
+from chronax.models.dilatedrnn import DilatedRNN as DilatedRNN
 from chronax.models.dlinear import DLinear as DLinear
 from chronax.models.fedformer import FEDformer as FEDformer
 from chronax.models.gru import GRU as GRU
