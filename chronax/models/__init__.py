@@ -19,6 +19,8 @@ from chronax.models.nhits import NHITS as NHITS
 from chronax.models.nlinear import NLinear as NLinear
 from chronax.models.patchtst import PatchTST as PatchTST
 from chronax.models.rnn import RNN as RNN
+from chronax.models.softs import SOFTS as SOFTS
+from chronax.models.softs import SOFTSSharp as SOFTSSharp
 from chronax.models.tcn import TCN as TCN
 from chronax.models.tft import TFT as TFT
 from chronax.models.tide import TiDE as TiDE
