@@ -25,6 +25,7 @@ from chronax.models.tcn import TCN as TCN
 from chronax.models.tft import TFT as TFT
 from chronax.models.tide import TiDE as TiDE
 from chronax.models.timesnet import TimesNet as TimesNet
+from chronax.models.timexer import TimeXer as TimeXer
 from chronax.models.tsmixer import TSMixer as TSMixer
 from chronax.models.tsmixerx import TSMixerx as TSMixerx
 from chronax.models.vanillatransformer import VanillaTransformer as VanillaTransformer
