@@ -18,6 +18,7 @@ from chronax.models.nbeats import NBEATSx as NBEATSx
 from chronax.models.nhits import NHITS as NHITS
 from chronax.models.nlinear import NLinear as NLinear
 from chronax.models.patchtst import PatchTST as PatchTST
+from chronax.models.rmok import RMoK as RMoK
 from chronax.models.rnn import RNN as RNN
 from chronax.models.softs import SOFTS as SOFTS
 from chronax.models.softs import SOFTSSharp as SOFTSSharp
