@@ -22,6 +22,7 @@ from chronax.models.rmok import RMoK as RMoK
 from chronax.models.rnn import RNN as RNN
 from chronax.models.softs import SOFTS as SOFTS
 from chronax.models.softs import SOFTSSharp as SOFTSSharp
+from chronax.models.stemgnn import StemGNN as StemGNN
 from chronax.models.tcn import TCN as TCN
 from chronax.models.tft import TFT as TFT
 from chronax.models.tide import TiDE as TiDE
