@@ -1,5 +1,6 @@
 """One module or small package a model."""
 
+from chronax.models.autoformer import Autoformer as Autoformer
 from chronax.models.bitcn import BiTCN as BiTCN
 from chronax.models.deepar import DeepAR as DeepAR
 from chronax.models.deepnpts import DeepNPTS as DeepNPTS
