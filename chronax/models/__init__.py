@@ -27,6 +27,7 @@ from chronax.models.stemgnn import StemGNN as StemGNN
 from chronax.models.tcn import TCN as TCN
 from chronax.models.tft import TFT as TFT
 from chronax.models.tide import TiDE as TiDE
+from chronax.models.timemixer import TimeMixer as TimeMixer
 from chronax.models.timesnet import TimesNet as TimesNet
 from chronax.models.timexer import TimeXer as TimeXer
 from chronax.models.tsmixer import TSMixer as TSMixer
