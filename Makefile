@@ -7,7 +7,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[nf,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[nf,xlstm,dev]"
 	touch $@
 
 parity: setup

@@ -34,12 +34,12 @@ jobs:
         if: ${{ !inputs.newest }}
         run: |
           pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch
-          pip install --constraint constraints.txt --editable ".[nf,dev]"
+          pip install --constraint constraints.txt --editable ".[nf,xlstm,dev]"
       - name: Install the newest versions
         if: inputs.newest
         run: |
           pip install --index-url https://download.pytorch.org/whl/cpu torch
-          pip install --upgrade neuralforecast jax flax --editable ".[nf,dev]"
+          pip install --upgrade neuralforecast jax flax --editable ".[nf,xlstm,dev]"
       - name: Restore the compile cache
         id: compiled
         # Deep runs draw new shapes, which the cache would only pile up.

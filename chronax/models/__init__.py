@@ -34,3 +34,4 @@ from chronax.models.tsmixer import TSMixer as TSMixer
 from chronax.models.tsmixerx import TSMixerx as TSMixerx
 from chronax.models.vanillatransformer import VanillaTransformer as VanillaTransformer
 from chronax.models.xlinear import XLinear as XLinear
+from chronax.models.xlstm import xLSTM as xLSTM
