@@ -8,6 +8,7 @@ from chronax.models.dilatedrnn import DilatedRNN as DilatedRNN
 from chronax.models.dlinear import DLinear as DLinear
 from chronax.models.fedformer import FEDformer as FEDformer
 from chronax.models.gru import GRU as GRU
+from chronax.models.hint import HINT as HINT
 from chronax.models.informer import Informer as Informer
 from chronax.models.itransformer import iTransformer as iTransformer
 from chronax.models.kan import KAN as KAN
