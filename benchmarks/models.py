@@ -7,8 +7,12 @@ from benchmarks.duels import HEADER, model_duel
 from benchmarks.rivals import MULTIVARIATE, Work
 from benchmarks.tables import against
 from chronax import models
+from chronax.models.base import ForecastModel
 
-MODELS = [name for name, value in vars(models).items() if isinstance(value, type) and name != "Informer"]
+NETWORKS = [
+    name for name, value in vars(models).items() if isinstance(value, type) and issubclass(value, ForecastModel)
+]
+MODELS = sorted(set(NETWORKS) - {"Informer"}, key=str.lower)
 # A multivariate window holds several series, and neuralforecast takes seconds for a step of TimesNet.
 SIZES = dict.fromkeys((*MULTIVARIATE, "TimesNet"), (2, 32))
 

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 
 HORIZON = 24
-MULTIVARIATE, SERIES = ("TSMixerx", "iTransformer"), 7
+SERIES = 7
+MULTIVARIATE = (
+    *("iTransformer", "MLPMultivariate", "RMoK", "SOFTS", "SOFTSSharp", "StemGNN", "TimeMixer", "TimeXer", "TSMixer"),
+    *("TSMixerx", "XLinear"),
+)
 
 Job = Callable[[], object]
 

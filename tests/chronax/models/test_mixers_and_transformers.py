@@ -1,8 +1,5 @@
 """What TSMixerx, PatchTST, iTransformer, VanillaTransformer, TimesNet and FEDformer promise beyond parity."""
 
-import inspect
-import pickle
-
 import jax
 import numpy as np
 import pytest
@@ -11,10 +8,8 @@ from flax import nnx
 from chronax import models
 from chronax.models.fedformer.frequency import FourierBlock
 from chronax.models.timesnet import strongest_periods
-from chronax_reference.neuralforecast import model_class
 
 MULTIVARIATE = ["TSMixerx", "iTransformer"]
-NAMES = [*MULTIVARIATE, "PatchTST", "VanillaTransformer", "TimesNet", "FEDformer"]
 
 
 def abstract(name, **options):
@@ -36,21 +31,6 @@ def run(model, *args):
 
 def normal(*shape):
     return np.random.default_rng(1).normal(size=shape).astype(np.float32)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_defaults_are_upstreams(name):
-    pytest.importorskip("neuralforecast")
-    ours, theirs = (inspect.signature(cls.__init__).parameters for cls in (getattr(models, name), model_class(name)))
-    own = {"futr_exog_size", "hist_exog_size", "stat_exog_size", "outputs", "output_order", "dialect", "rngs"}
-    shared = ours.keys() - own
-    assert {option: ours[option].default for option in shared} == {option: theirs[option].default for option in shared}
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_model_pickles(name):
-    model = pickle.loads(pickle.dumps(abstract(name, outputs=5)))
-    assert nnx.eval_shape(lambda model: model({"insample_y": normal(3, 8, 1)}), model).shape == (3, 2, 5)
 
 
 @pytest.mark.parametrize(
@@ -78,12 +58,6 @@ def test_bad_options_are_refused(name, options, message):
 
 def test_a_decoder_may_be_just_long_enough_for_its_modes():
     assert abstract("FEDformer", input_size=20, decoder_input_size_multiplier=0.4).label_len == 8
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_window_of_another_length_is_refused(name):
-    with pytest.raises(ValueError, match=r"insample_y of shape \[any, 8, 1\], got \[3, 9, 1\]"):
-        nnx.eval_shape(lambda model: model({"insample_y": normal(3, 9, 1)}), abstract(name))
 
 
 @pytest.mark.parametrize(

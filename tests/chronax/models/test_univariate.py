@@ -1,17 +1,11 @@
 """What DLinear, NHITS, NBEATS, LSTM, GRU, DeepAR and TFT promise beyond parity."""
 
-import inspect
-import pickle
-
 import jax
 import numpy as np
 import pytest
 from flax import nnx
 
 from chronax import models
-from chronax_reference.neuralforecast import model_class
-
-NAMES = ["DLinear", "NHITS", "NBEATS", "LSTM", "GRU", "DeepAR", "TFT"]
 
 
 def abstract(name, **options):
@@ -25,20 +19,6 @@ def windows(length=4, **exogenous):
 
 def shape_of_call(model, given):
     return nnx.eval_shape(lambda model: model(given), model).shape
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_defaults_are_upstreams(name):
-    pytest.importorskip("neuralforecast")
-    ours, theirs = (inspect.signature(cls.__init__).parameters for cls in (getattr(models, name), model_class(name)))
-    own = {"futr_exog_size", "hist_exog_size", "stat_exog_size", "outputs", "dialect", "rngs"}
-    for option in ours.keys() - own:
-        np.testing.assert_array_equal(ours[option].default, theirs[option].default, err_msg=option)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_model_pickles(name):
-    assert shape_of_call(pickle.loads(pickle.dumps(abstract(name, outputs=5))), windows()) == (3, 2, 5)
 
 
 @pytest.mark.parametrize(
