@@ -1,6 +1,5 @@
 """Writes the body of the NNX constructor that stands for a torch module."""
 
-import functools
 import keyword
 from collections.abc import Callable, Collection
 from typing import Any
@@ -8,15 +7,18 @@ from typing import Any
 from torch import nn
 
 from parity.porting.code import enclosed, literal
+from parity.porting.depths import Run
 from parity.porting.formulas import Place, settings_of, tensors_of
 from parity.porting.leaves import ready_made
+from parity.porting.shared_blocks import Parts, shared_block
 
 
 class Constructors:
     """Goes through `model` once. `kept` names the attributes and children of the model itself that are written.
 
     `setting(owner, place)` gives the source of a value in the class of the module at `owner`, and
-    `instance(owner, path)` that of a submodule which needs a class of its own.
+    `instance(owner, path)` that of a submodule which needs a class of its own. `repeats(owner, path, items)` gives
+    the run of equal layers that an option counts, if any, in the list at `path`, whose layers are written as `items`.
     """
 
     def __init__(
@@ -25,8 +27,11 @@ class Constructors:
         kept: Collection[str],
         setting: Callable[[str, Place], str],
         instance: Callable[[str, str], str],
+        repeats: Callable[[str, str, list[str]], Run | None] = lambda owner, path, items: None,
     ) -> None:
         self._model, self._kept, self._setting, self._instance = model, kept, setting, instance
+        self._repeats = repeats
+        self.leaves: dict[str, str] = {}  # the path of each of torch's layers that is written -> its owner's
         self._first = {id(module): path for path, module in model.named_modules()}
         self._ties: dict[str, str] = {}  # path -> the first path of the same module
         self._written: set[str] = set()
@@ -58,14 +63,27 @@ class Constructors:
                 return self._access(first, owner)
             self._ties[path] = first
         if type(module) not in (nn.Sequential, nn.ModuleList) or not all(n.isdigit() for n, _ in _children(module)):
-            setting = functools.partial(self._setting, owner)
-            return ready_made(module, lambda *name: setting((path, *name))) or self._instance(owner, path)
+            return self._ready_made(module, path, owner) or self._instance(owner, path)
         items = [self._expression(child, f"{path}.{name}", owner) for name, child in _children(module)]
+        if run := self._repeats(owner, path, items):
+            items[run.start : run.stop] = [_repeated(items[run.start], run.length)]
+        elif len(items) > 1 and len(set(items)) == 1:
+            items = [_repeated(items[0], str(len(items)))]
         if type(module) is nn.Sequential:
             return enclosed("nnx.Sequential(", items)
-        if len(items) > 1 and len(set(items)) == 1:
-            return enclosed("nnx.List(", [f"[{items[0]} for _ in range({len(items)})]"])
         return enclosed("nnx.List([", items, "])")
+
+    def _ready_made(self, module: nn.Module, path: str, owner: str) -> str | None:
+        def setting(name: str, *indices: int) -> str:
+            holder, _, attribute = f"{path}.{name}".rpartition(".")
+            return self._setting(owner, (holder, attribute, *indices))
+
+        def child(name: str) -> str:
+            return self._expression(module.get_submodule(name), f"{path}.{name}", owner)
+
+        if leaf := ready_made(module, setting):
+            self.leaves[path] = owner
+        return leaf or shared_block(module, Parts(setting, child))
 
     def _access(self, path: str, owner: str) -> str:
         """The expression for the module at `path`, in the class of the module at `owner`."""
@@ -74,6 +92,10 @@ class Constructors:
             steps = {nn.Sequential: f".layers[{name}]", nn.ModuleList: f"[{name}]"}
             text, module = text + steps.get(type(module), f".{name}"), module.get_submodule(name)
         return text
+
+
+def _repeated(item: str, count: str) -> str:
+    return f"*[{item} for _ in range({count})]"
 
 
 def _children(module: nn.Module) -> list[tuple[str, nn.Module]]:

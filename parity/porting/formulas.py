@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from parity.porting.code import literal
+from parity.porting.depths import Run, remove_repeats
 
 Options = Mapping[str, Any]
 Place = tuple[Any, ...]  # a module's path, the name of its attribute or tensor, and indices into that
@@ -46,10 +47,11 @@ class Formula(NamedTuple):
 
 
 class Formulas:
-    """`model` is what `build(options)` gave. An option that changes which modules there are enters no formula."""
+    """`model` is what `build(options)` gave. An option that changes which modules there are enters no size."""
 
     def __init__(self, model: nn.Module, build: Callable[[Options], nn.Module], options: Options) -> None:
         self.options, self._model, self._build, self._numbers = options, model, build, _numbers(model)
+        self._copies: dict[Place, str] = {}  # settings that hold the value of an option in `depths`
         self._device = "meta"  # where weights cost nothing
         if self._try({}) is None:
             self._device = "cpu"
@@ -58,6 +60,8 @@ class Formulas:
         self._alone = {name: found for name, found in alone.items() if found is not None}
         self._others = {name: options[name] * changes[name][1] for name in self._alone}
         self._together = self._try(self._others) or {}
+        self.depths = {name: self._runs(name) for name in changes if name not in self._alone}
+        """For an option that only says how often layers are repeated, the run of them in each list, by its path."""
 
     def formula(self, place: Place) -> Formula:
         value = getattr(self._model.get_submodule(place[0]), place[1])
@@ -69,6 +73,8 @@ class Formulas:
         return self._solve(place) if place in self._numbers else Formula(literal(value))
 
     def _solve(self, place: Place) -> Formula:
+        if name := self._copies.get(place):
+            return Formula(name, (name,))
         value = self._numbers[place]
         moved = {name: found[place] for name, found in self._alone.items() if found.get(place, value) != value}
         # A width that is rounded down to a multiple of the heads moves a little with their number.
@@ -106,13 +112,34 @@ class Formulas:
         if not bottom or all(new * factor == value for name, new in moved.items() if name in below):
             yield " // ".join([" * ".join(top), *bottom]), share * product(others)
 
-    def _try(self, changes: Options) -> dict[Place, float] | None:
+    def _runs(self, name: str) -> dict[str, Run]:
+        value = self.options[name]
+        model, deeper = self._built({}), self._built({name: value + 2})
+        if model is None or deeper is None or type(value) is not int:
+            return {}
+        runs = remove_repeats(model, deeper, name, value, _outline)
+        # What is left must be the model as it was, but for copies of the option itself.
+        before, after = _numbers(model), _numbers(deeper)
+        copies = [place for place in after if before.get(place) != after[place]]
+        if _paths(model) != _paths(deeper) or any((before.get(p), after[p]) != (value, value + 2) for p in copies):
+            return {}
+        self._copies |= dict.fromkeys(copies if runs else (), name)
+        return runs
+
+    def _built(self, changes: Options) -> nn.Module | None:
         try:
             with torch.device(self._device):
-                model = self._build({**self.options, **changes})
+                return self._build({**self.options, **changes})
         except Exception:  # the model refuses this value
             return None
-        return _numbers(model) if _paths(model) == _paths(self._model) else None
+
+    def _try(self, changes: Options) -> dict[Place, float] | None:
+        model = self._built(changes)
+        return _numbers(model) if model is not None and _paths(model) == _paths(self._model) else None
+
+
+def _outline(model: nn.Module) -> tuple[list[str], dict[Place, float]]:
+    return _paths(model), _numbers(model)
 
 
 def _paths(model: nn.Module) -> list[str]:

@@ -8,12 +8,14 @@ from parity.errors import summarize
 from parity.isolation import isolated
 from parity.porting.calls import first_calls
 from parity.porting.formulas import Formulas, Options
+from parity.porting.initial_values import watching_initial_values
 from parity.porting.skeleton import Skeleton
 from parity.porting.suite import suite
 from parity.suites.forecasters import windows
 
 _SIZES = {"h": 6, "input_size": 32, "n_series": 3}
 _BATCH = 2
+_PLAIN = int | float | str | list | tuple | None
 _OUTSIDE_THE_NETWORK = ("loss", "valid_loss", "scaler")
 
 
@@ -23,7 +25,7 @@ def sources(name: str, module: str, given: Options) -> tuple[str, str]:
     options = {**defaults, **given}
     try:
         with isolated():
-            model = build(name, **options)
+            model, restarted = watching_initial_values(lambda: build(name, **options))
             shape = {"batch": _BATCH} | ({"steps": options["input_size"]} if model.RECURRENT else {})
             calls = first_calls(model, windows(options | shape))
             formulas = Formulas(model, lambda changed: build(name, **{"random_seed": 1, **changed}), options)
@@ -35,8 +37,9 @@ def sources(name: str, module: str, given: Options) -> tuple[str, str]:
         if path not in _OUTSIDE_THE_NETWORK
         and (child.state_dict() or any(f"{called}.".startswith(f"{path}.") for called in calls))
     ]
-    skeleton = Skeleton(model, formulas, required, given, [*options, *children])
-    return skeleton.source, suite(module, skeleton.blocks, calls, skeleton.options, shape)
+    skeleton = Skeleton(model, formulas, required, given, [*options, *children], restarted)
+    tables = any(key.endswith(".pe") for key in model.state_dict())
+    return skeleton.source, suite(module, skeleton.blocks, calls, skeleton.options, shape, tables=tables)
 
 
 def _architecture(model: type) -> tuple[dict[str, Any], list[str]]:
@@ -46,6 +49,6 @@ def _architecture(model: type) -> tuple[dict[str, Any], list[str]]:
     defaults = {
         name: parameter.default
         for name, parameter in own.items()
-        if not any(name in base for base in bases) and isinstance(parameter.default, int | float | str | list | tuple)
+        if not any(name in base for base in bases) and isinstance(parameter.default, _PLAIN)
     }
     return sizes | {"outputs": 1} | defaults, list(sizes)
