@@ -78,7 +78,7 @@ def in_jax(work: Work, weights: dict[str, np.ndarray], aliases: dict[str, str]) 
     from chronax.forecasting.weights import fill
 
     kind, batch = getattr(models, work.model), work.batch()
-    dialect = {"dialect": "neuralforecast"} if "dialect" in inspect.signature(kind).parameters else {}
+    dialect = {"dialect": "neuralforecast"} if "dialect" in inspect.signature(kind.__init__).parameters else {}
     model = fill(
         lambda rngs: kind(**work.options, **dialect, rngs=rngs), weights, aliases=aliases, ignore=["*loss.quantiles"]
     )
