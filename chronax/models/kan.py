@@ -85,10 +85,9 @@ class KAN(SizedModel):
     """Univariate windows -> `[B, h, outputs]`. `hidden_size` is one width, or a list with one for each hidden layer.
 
     A spline has `grid_size` pieces within `grid_range`, and fades to zero outside it. The grid is fixed, as it is in
-    neuralforecast's training. The "neuralforecast" dialect takes `enable_standalone_scale_spline` to be true.
+    neuralforecast's training, so `grid_eps` has no effect. The "neuralforecast" dialect takes
+    `enable_standalone_scale_spline` to be true.
     """
-
-    unread_options = ("grid_eps",)
 
     def __init__(
         self,
@@ -105,6 +104,7 @@ class KAN(SizedModel):
         scale_base: float = 1.0,
         scale_spline: float = 1.0,
         enable_standalone_scale_spline: bool = True,
+        grid_eps: float = 0.02,
         grid_range: Sequence[float] = (-1, 1),
         n_hidden_layers: int = 1,
         hidden_size: int | Sequence[int] = 512,

@@ -54,9 +54,8 @@ class TCN(EncoderDecoder):
     """Univariate windows -> `[B, h, outputs]`.
 
     Dilated causal convolutions encode the past, a linear map along time gives h states, and an MLP decodes each.
+    `context_size` has no effect, as in neuralforecast.
     """
-
-    unread_options = ("context_size",)
 
     def __init__(
         self,
@@ -71,6 +70,7 @@ class TCN(EncoderDecoder):
         dilations: Sequence[int] = (1, 2, 4, 8, 16),
         encoder_hidden_size: int = 128,
         encoder_activation: str = "ReLU",
+        context_size: int = 10,
         decoder_hidden_size: int = 128,
         decoder_layers: int = 2,
         decoder_activation: str | None = None,

@@ -72,10 +72,9 @@ class TimeXer(PerSeriesModel):
     """A series' forecast is a linear map of all its tokens. `PerSeriesModel` describes the output.
 
     The variables are the series themselves and each of their features, one token each. If `patch_len` does not divide
-    `input_size`, the last steps are in no patch and are read only through those tokens.
+    `input_size`, the last steps are in no patch and are read only through those tokens. `factor` has no effect, as in
+    neuralforecast.
     """
-
-    unread_options = ("factor",)
 
     def __init__(
         self,
@@ -92,6 +91,7 @@ class TimeXer(PerSeriesModel):
         n_heads: int = 8,
         e_layers: int = 2,
         d_ff: int = 2048,
+        factor: int = 1,
         dropout: float = 0.1,
         use_norm: bool = True,
         dialect: str = "default",

@@ -52,10 +52,8 @@ class DilatedRNN(EncoderDecoder):
     """Univariate windows -> `[B, h, outputs]`.
 
     Each list in `dilations` is a group of layers, and every group but the first is residual. A linear map along time
-    gives h states, and an MLP decodes each.
+    gives h states, and an MLP decodes each. `context_size` has no effect, as in neuralforecast.
     """
-
-    unread_options = ("context_size",)
 
     def __init__(
         self,
@@ -69,6 +67,7 @@ class DilatedRNN(EncoderDecoder):
         cell_type: str = "LSTM",
         dilations: Sequence[Sequence[int]] = ((1, 2), (4, 8)),
         encoder_hidden_size: int = 128,
+        context_size: int = 10,
         decoder_hidden_size: int = 128,
         decoder_layers: int = 2,
         decoder_activation: str | None = None,

@@ -54,12 +54,11 @@ class TimeMixer(SizedModel):
 
     With `channel_independence=1`, each series is encoded alone. With 0, the series' seasons are encoded together, and
     their trends are extended by linear maps. Several outputs are a linear map of the forecasts of all the series.
+    `decoder_input_size_multiplier` has no effect, as in neuralforecast.
 
     In the "neuralforecast" dialect, "conv" downsampling is random in every mode, and "dft_decomp" makes a forecast
     depend on the window's place in its batch.
     """
-
-    unread_options = ("decoder_input_size_multiplier",)
 
     def __init__(
         self,
@@ -80,6 +79,7 @@ class TimeMixer(SizedModel):
         down_sampling_window: int = 2,
         down_sampling_method: str = "avg",
         use_norm: bool = True,
+        decoder_input_size_multiplier: float = 0.5,
         dialect: str = "default",
         rngs: nnx.Rngs,
     ) -> None:

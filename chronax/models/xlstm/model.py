@@ -41,10 +41,8 @@ class xLSTM(EncoderDecoder):
     """Univariate windows -> `[B, h, outputs]`.
 
     Blocks of the kind `backbone`, "mLSTM" or "sLSTM", encode the past. A linear map along time gives h states, and an
-    MLP decodes each. `encoder_bias` applies to mLSTM blocks only.
+    MLP decodes each. `encoder_bias` applies to mLSTM blocks only. `recurrent` has no effect, as in neuralforecast.
     """
-
-    unread_options = ("recurrent",)
 
     def __init__(
         self,
@@ -64,6 +62,7 @@ class xLSTM(EncoderDecoder):
         decoder_dropout: float = 0.0,
         decoder_activation: str | None = None,
         backbone: str = "mLSTM",
+        recurrent: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(h, input_size, outputs, futr=futr_exog_size, hist=hist_exog_size, stat=stat_exog_size)
