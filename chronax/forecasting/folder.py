@@ -1,15 +1,15 @@
 """The files that `NeuralForecast.save` writes. Nothing in them is executed or unpickled."""
 
+import collections
 import contextlib
 import dataclasses
 import json
 import shlex
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -19,6 +19,8 @@ from chronax.forecasting.encoding import decode
 FORMAT = "2"
 CONFIGURATION, DATASET = "configuration", "dataset"
 SIDE_FILES = tuple(f"{stem}.{suffix}" for stem in (CONFIGURATION, DATASET) for suffix in ("json", "safetensors"))
+PREVIOUS = ".chronax-previous"  # holds the old model while `save` replaces it
+RELEASE = "chronax_release"  # beside the configuration: the release that the user named
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,24 +36,37 @@ class ModelFile:
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        """The model's whole state dict."""
-        stored = {key: value for key, value in self.tensors.items() if not key.startswith("__hparams__.")}
+        """The model's whole state dict. Floats of any width become float32, in which chronax runs."""
+        stored = {key: _single(value) for key, value in self.tensors.items() if not key.startswith("__hparams__.")}
         return stored | {alias: stored[key] for alias, key in self.aliases.items()}
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> bytes:
-        """The file's bytes, with those of `weights` that it stores in the place of its own."""
-        tensors = {key: np.array(weights.get(key, old), old.dtype, order="C") for key, old in self.tensors.items()}
+        """The file's bytes, with `weights` in the place of its own. A tied weight may be under any of its keys."""
+        given = {self.aliases.get(key, key): value for key, value in weights.items()}
+        tensors = {key: np.array(given.get(key, old), order="C") for key, old in self.tensors.items()}
         return safetensors.numpy.save(tensors, self.header)
 
 
 @dataclasses.dataclass(frozen=True)
 class Folder:
-    """A saved folder, held in memory. The models are in the order of their file names, as neuralforecast loads them."""
+    """A saved folder, held in memory.
 
-    models: list[ModelFile]
+    `named` has its models by the names of their forecasts, in the order of their files, as neuralforecast has them.
+    """
+
+    path: Path
+    named: dict[str, ModelFile]
     configuration: dict[str, Any]
     dataset: dict[str, Any] | None
     side_files: dict[str, bytes]
+    release: str | None
+
+    def chosen(self, names: Sequence[str] | None) -> dict[str, ModelFile]:
+        if names is None:
+            return self.named
+        if isinstance(names, str) or not names or not set(names) <= set(self.named):
+            raise ValueError(f"models must be a list of names from {list(self.named)}, got {names!r}.")
+        return {name: file for name, file in self.named.items() if name in names}
 
 
 @contextlib.contextmanager
@@ -68,6 +83,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_folder(path: Path) -> Folder:
+    if (path / PREVIOUS).is_dir():  # a save was cut short
+        path = path / PREVIOUS
     _check_layout(path)
     configuration = _read_document(path, CONFIGURATION, "configuration")
     dataset = _read_document(path, DATASET, "fields") if (path / f"{DATASET}.json").exists() else None
@@ -78,37 +95,28 @@ def read_folder(path: Path) -> Folder:
         names = ", ".join(f"{alias}_0.safetensors" for alias in sorted(lost)) or "a model's .safetensors file"
         raise FileNotFoundError(f"{path} lacks {names}. Copy the whole folder again.")
     side_files = {name: (path / name).read_bytes() for name in SIDE_FILES if (path / name).exists()}
-    return Folder(models, configuration, dataset, side_files)
+    release = json.loads(side_files[f"{CONFIGURATION}.json"]).get(RELEASE)
+    return Folder(path, _named(models), configuration, dataset, side_files, release)
 
 
 def alias_of(file: Path) -> str:
     return file.stem.rpartition("_")[0]
 
 
-def write_folder(path: Path, files: Mapping[str, bytes], *, overwrite: bool) -> None:
-    """Writes beside `path` and then renames, so that `path` never holds a part of a model."""
-    path = path.resolve()
-    present = sorted(path.iterdir()) if path.exists() else []
-    if present and not overwrite:
-        raise FileExistsError(f"{path} is not empty. Pass overwrite=True to replace the model in it.")
-    is_model = (path / f"{CONFIGURATION}.json").exists()
-    ours = [file for file in present if is_model and (file.name in SIDE_FILES or file.match("*_[0-9]*.safetensors"))]
-    if others := [file.name for file in present if file not in ours]:
-        raise FileExistsError(f"Replacing {path} would delete {others}, which are not part of a saved model.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
-    new, old = scratch / "new", scratch / "old"
-    try:
-        new.mkdir()
-        for name, content in files.items():
-            (new / name).write_bytes(content)
-        if path.exists():
-            path.rename(old)
-        new.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(scratch)
+def _named(models: Sequence[ModelFile]) -> dict[str, ModelFile]:
+    repeats: collections.Counter[str] = collections.Counter()
+    named = {}
+    for file in models:
+        alias = alias_of(file.path)
+        if (name := f"{alias}{repeats[alias] or ''}") in named:
+            raise ValueError(f"Two models in {file.path.parent} would both name their forecasts {name}. Rename one.")
+        named[name] = file
+        repeats[alias] += 1
+    return named
+
+
+def _single(tensor: np.ndarray) -> np.ndarray:
+    return tensor.astype(np.float32, copy=False) if jnp.issubdtype(tensor.dtype, jnp.floating) else tensor
 
 
 def _check_layout(path: Path) -> None:
@@ -117,9 +125,15 @@ def _check_layout(path: Path) -> None:
     if not path.exists():
         raise FileNotFoundError(f"There is no folder {path}.")
     if path.suffix == ".ckpt" or any(path.glob("*.ckpt")):
+        old = (path.parent if path.is_file() else path).resolve()
+        new = old.with_name(f"{old.name}_migrated")
         raise ValueError(
-            f"{path} was saved with pickle, by neuralforecast before 3.3. Unpickling can run any code, so chronax "
-            f"never does. If you trust it, convert it: python -m neuralforecast.migrate {shlex.quote(str(path))}"
+            f"{old} was saved with pickle, by neuralforecast before 3.3. Unpickling can run any code, so chronax never "
+            "does. If you trust the folder:\n"
+            "1. With neuralforecast 3.3 installed, run: "
+            f"python -m neuralforecast.migrate {shlex.quote(str(old))} --dst {shlex.quote(str(new))}\n"
+            f'2. Call chronax.load({str(new)!r}, release="X.Y.Z"), with the version that trained it.\n'
+            "If step 1 fails, neuralforecast no longer has that model or loss, and it must be trained again."
         )
     if path.suffix == ".pth" or any(path.glob("*.pth")):
         raise ValueError(f"{path} is a bare torch checkpoint. If it is an Informer's, use chronax.load_informer.")

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import json
-import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,78 +11,105 @@ from flax import nnx
 
 import chronax.transplant
 from chronax.forecasting.folder import ModelFile, reading
-from chronax.forecasting.settings import EXOGENOUS, model_class, network_options, read_loss, read_settings
+from chronax.forecasting.losses import saved as saved_losses
+from chronax.forecasting.releases import Release
+from chronax.forecasting.settings import EXOGENOUS, model_class, network_options, read_settings
 from chronax.forecasting.trained import TrainedModel
-from chronax.forecasting.weights import architecture, check_sizes, fill
-from chronax.models.base import ForecastModel
+from chronax.forecasting.weights import architecture, check_sizes, fill, first_not_finite
+from chronax.models.base import Change, Correction, ForecastModel
 
 # The first parts of the keys that are not the network's.
-AROUND = ("scaler", "loss", "valid_loss", *(f"{kind}_cat_embeddings" for kind in EXOGENOUS))
-# Quantile levels, which are read from the hyperparameters.
-LEVELS = ("loss.quantiles", "valid_loss.quantiles", "valid_loss.mql.quantiles")
+AROUND = ("scaler", "loss", *(f"{kind}_cat_embeddings" for kind in EXOGENOUS))
+# Constants that follow from the hyperparameters, and a loss that only validation reads.
+UNREAD = ("loss.quantiles", "loss.quantile_layer.integers", "valid_loss.")
+_SEVERAL_OUTPUTS = Change("3.0.0", "a multivariate model laid out several outputs otherwise", None)
 
 
-def corrected(file: ModelFile) -> ModelFile:
-    """`file` with the options that keep neuralforecast from its faults in running it. Each fault warns."""
-    with reading(file.path):
-        corrections = model_class(file.model_class).corrections(file.hyper_parameters)
-    for correction in corrections:
-        warnings.warn(f"{file.path.name} {correction.reason}", stacklevel=4)
-        text = json.dumps({**json.loads(file.header["hyper_parameters"]), **correction.saved})
-        saved = {**file.hyper_parameters, **correction.saved}
-        file = dataclasses.replace(file, header=file.header | {"hyper_parameters": text}, hyper_parameters=saved)
-    return file
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    """A file, and all that is needed to build its model.
+
+    Attributes:
+        file: with the values of `corrections` in its hyperparameters.
+        options, loss_options: the network's arguments, and those with which the loss is an older release's.
+    """
+
+    file: ModelFile
+    network: type[ForecastModel]
+    options: Mapping[str, Any]
+    loss_options: Mapping[str, Any]
+    corrections: tuple[Correction, ...]
+
+    @classmethod
+    def read(cls, file: ModelFile, ports: Mapping[str, type[ForecastModel]], release: Release) -> "SavedModel":
+        with reading(file.path):
+            network = model_class(file.model_class, ports)
+            corrections = tuple(network.corrections(file.hyper_parameters))
+            for correction in corrections:
+                file = _with_options(file, correction.saved)
+            saved, name = file.hyper_parameters, file.path.name
+            loss_name = saved_losses.loss_name(saved["loss"])
+            older = release.older_options(f"The {loss_name} of {name}", saved_losses.CHANGES.get(loss_name, ()))
+            sizes = {key: value for key, value in saved["loss"]["args"].items() if key != "num_samples"}
+            check_sizes(sizes | {key: saved[key] for key in ("inference_input_size", "h_train")}, file.state)
+            loss = nnx.eval_shape(lambda: saved_losses.read_loss(saved["loss"], nnx.Rngs(0), **older))
+            options = network_options(network, saved, loss)
+            shared = [_SEVERAL_OUTPUTS] if options.get("n_series", 1) > 1 and loss.outputs > 1 else []
+            options |= release.older_options(name, [*network.changes(saved), *shared])
+            check_sizes(options, file.state, network)
+            return cls(file, network, options, older, corrections)
+
+    def load(self) -> TrainedModel:
+        with reading(self.file.path):
+            model = fill(self._build, self._state, aliases=self._aliases)
+            if bad := first_not_finite(model):
+                raise ValueError(f"its weight {bad} is not finite. The file is damaged, or its training diverged.")
+            return model
+
+    def in_dialect(self, dialect: str) -> "SavedModel":
+        return dataclasses.replace(self, options={**self.options, "dialect": dialect})
+
+    def dump(self, model: TrainedModel) -> bytes:
+        """The file with the weights of `model`, which must still compute what will be made of that file."""
+        saved, present = _meaning(nnx.eval_shape(lambda: self._build(nnx.Rngs(0)))), _meaning(model)
+        if changed := [path for path in saved | present if saved.get(path) != present.get(path)]:
+            raise ValueError(
+                f"neuralforecast would forecast otherwise with these weights: {changed[0]} is "
+                f"{present.get(changed[0])!r} here and {saved.get(changed[0])!r} there ({len(changed)} differences). "
+                f"Only a {self.file.model_class} with the options it was loaded with, and in the 'neuralforecast' "
+                "dialect if it has dialects, can be saved."
+            )
+        if bad := first_not_finite(model):
+            raise ValueError(f"{bad} holds NaN or infinity, so the model was not saved. Did its training diverge?")
+        weights = chronax.transplant.export(model, like=self._state, aliases=self._aliases)
+        return self.file.with_weights({key.removeprefix("module."): value for key, value in weights.items()})
+
+    def _build(self, rngs: nnx.Rngs) -> TrainedModel:
+        saved, module = self.file.hyper_parameters, self.network(**{**self.options, "rngs": rngs})
+        loss = saved_losses.read_loss(saved["loss"], rngs, **self.loss_options)
+        return TrainedModel(module, read_settings(saved, module), loss, saved["scaler_type"] or "identity", rngs=rngs)
+
+    @functools.cached_property
+    def _state(self) -> dict[str, np.ndarray]:
+        """The state dict under the paths of a `TrainedModel`."""
+        return {_path(key): value for key, value in self.file.state.items() if not key.startswith(UNREAD)}
+
+    @property
+    def _aliases(self) -> dict[str, str]:
+        pairs = ((_path(alias), _path(key)) for alias, key in self.file.aliases.items())
+        return {alias: key for alias, key in pairs if alias in self._state and key in self._state}
 
 
-def load_model(file: ModelFile) -> TrainedModel:
-    with reading(file.path):
-        state, options = _transplanted(file)
-        return fill(_builder(file), state, **options)
+def _path(key: str) -> str:
+    return key if key.partition(".")[0] in AROUND else f"module.{key}"
 
 
-def dump_model(model: TrainedModel, file: ModelFile) -> bytes:
-    """`file` with the weights of `model`, which must still compute what neuralforecast will make of that file."""
-    built = nnx.eval_shape(lambda: _builder(file)(nnx.Rngs(0)))
-    saved, present = _meaning(built), _meaning(model)
-    if changed := [path for path in saved | present if saved.get(path) != present.get(path)]:
-        raise ValueError(
-            f"neuralforecast would forecast otherwise with these weights: {changed[0]} is {present.get(changed[0])!r} "
-            f"here and {saved.get(changed[0])!r} there ({len(changed)} differences). Only a {file.model_class} with "
-            "the options it was loaded with, and in the 'neuralforecast' dialect if it has dialects, can be saved."
-        )
-    state, options = _transplanted(file)
-    weights = chronax.transplant.export(model, like=state, **options)
-    if bad := [key for key, value in weights.items() if np.isnan(value).any()]:
-        raise ValueError(f"{bad[0]} holds NaN, so the model was not saved. Did its training diverge?")
-    return file.with_weights({key.removeprefix("module."): value for key, value in weights.items()})
-
-
-def _builder(file: ModelFile) -> Callable[[nnx.Rngs], TrainedModel]:
-    saved, network = file.hyper_parameters, model_class(file.model_class)
-    options = network_options(network, saved, read_loss(saved["loss"]))
-    check_sizes(options | {"inference_input_size": saved["inference_input_size"]}, file.state, network)
-    return functools.partial(_build, network, options, saved)
-
-
-def _build(
-    network: type[ForecastModel], options: dict[str, Any], saved: dict[str, Any], rngs: nnx.Rngs
-) -> TrainedModel:
-    module = network(**options | {"rngs": rngs})
-    settings = read_settings(saved, module)
-    return TrainedModel(module, settings, read_loss(saved["loss"]), saved["scaler_type"] or "identity", rngs=rngs)
-
-
-def _transplanted(file: ModelFile) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The state dict under the paths of a `TrainedModel`, and the options of its transplant."""
-
-    def path(key: str) -> str:
-        return key if key.partition(".")[0] in AROUND else f"module.{key}"
-
-    state = {path(key): value for key, value in file.state.items() if key not in LEVELS}
-    return state, {"aliases": {path(alias): path(key) for alias, key in file.aliases.items() if key not in LEVELS}}
+def _with_options(file: ModelFile, options: Mapping[str, Any]) -> ModelFile:
+    header = file.header | {"hyper_parameters": json.dumps({**json.loads(file.header["hyper_parameters"]), **options})}
+    return dataclasses.replace(file, header=header, hyper_parameters={**file.hyper_parameters, **options})
 
 
 def _meaning(model: TrainedModel) -> dict[str, Any]:
     """All that decides a forecast, but for the weights. Any loss may be trained with if it reads outputs alike."""
-    reads = {"the reading of outputs": (type(model.loss).read.__qualname__, model.loss.outputs)}
+    reads = {"the reading of outputs": model.loss.meaning}
     return {path: value for path, value in architecture(model).items() if not path.startswith("loss.")} | reads

@@ -58,6 +58,11 @@ class Kind(NamedTuple):
     warp: Callable[[jax.Array], jax.Array] = _same
     unwarp: Callable[[jax.Array], jax.Array] = _same
 
+    @property
+    def averages(self) -> bool:
+        """Whether its scale can come from a sum over the window."""
+        return self.statistics in (_standard, _robust)
+
 
 KINDS = {
     "identity": Kind(None),

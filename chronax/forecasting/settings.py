@@ -18,11 +18,12 @@ HONOURED = """
     h input_size inference_input_size n_series loss scaler_type exclude_insample_y random_seed alias
     futr_exog_list hist_exog_list stat_exog_list cat_exog_list categorical_cardinalities cat_emb_dim
     batch_size valid_batch_size windows_batch_size inference_windows_batch_size
+    learning_rate start_padding_enabled training_data_availability_threshold h_train step_size
 """
-# What only training, or Lightning's choice of hardware and logs, reads.
+# What only neuralforecast's own training, or Lightning's choice of hardware, precision and logs, reads.
 TRAINING = """
-    valid_loss learning_rate max_steps val_check_steps start_padding_enabled training_data_availability_threshold
-    h_train step_size num_lr_decays early_stop_patience_steps val_monitor drop_last_loader dataloader_kwargs
+    valid_loss max_steps val_check_steps num_lr_decays early_stop_patience_steps val_monitor drop_last_loader
+    dataloader_kwargs precision plugins
     optimizer optimizer_kwargs lr_scheduler lr_scheduler_kwargs
     accelerator strategy devices num_nodes logger callbacks max_epochs min_epochs min_steps max_time overfit_batches
     limit_train_batches limit_val_batches limit_test_batches val_check_interval check_val_every_n_epoch fast_dev_run
@@ -35,9 +36,8 @@ TRAINING = """
 UNREAD = "n_samples"
 KNOWN = frozenset(f"{HONOURED} {TRAINING} {UNREAD}".split())
 # Settings that are honoured at these values only.
-ONLY = {"precision": (None, 32, "32", "32-true"), "limit_predict_batches": (None,), "plugins": (None,)}
-
-POINT_LOSSES = ("RMSE", "MAPE", "SMAPE", "MASE", "FreDF", "HuberLoss", "TukeyLoss", "QuantileLoss", "HuberQLoss")
+ONLY = {"limit_predict_batches": (None, 1.0)}
+_USUAL_WINDOWS_A_BATCH = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +58,20 @@ class Stream:
 
 
 @dataclasses.dataclass(frozen=True)
+class Training:
+    """How neuralforecast makes the windows that it trains on, and its steps."""
+
+    history: int
+    h: int
+    step: int  # between windows
+    start_padding: bool  # whether a history may begin before the longest series does
+    least_shares: tuple[float, float]  # of a window's history, and of its horizon, that must be available
+    series_a_batch: int
+    windows_a_batch: int
+    learning_rate: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Settings:
     """How windows are made for a network, and how its outputs are named."""
 
@@ -73,14 +87,21 @@ class Settings:
     windows_a_call: int  # and calls the network with this many of them
     suffixes: tuple[str, ...]  # of the forecast's columns
     quantiles: tuple[float, ...]
+    training: Training
 
 
-def model_class(name: str) -> type[ForecastModel]:
+def model_class(name: str, ports: Mapping[str, type[ForecastModel]]) -> type[ForecastModel]:
+    """The port of the torch class `name`: the user's, or else chronax's."""
     classes = {key: value for key, value in vars(chronax.models).items() if inspect.isclass(value)}
     ported = {key: value for key, value in classes.items() if issubclass(value, ForecastModel)}
-    if name not in ported:
-        raise ValueError(f"its model, {name}, is not ported. chronax has {', '.join(sorted(ported))}.")
-    return ported[name]
+    if (port := ports.get(name, ported.get(name))) is None:
+        raise ValueError(
+            f"its model, {name}, is not ported. chronax has {', '.join(sorted(ported))}. Give your own port with "
+            f"load(..., ports={{{name!r}: YourPort}}), or leave the model out with models=[...]."
+        )
+    if not (inspect.isclass(port) and issubclass(port, ForecastModel)):
+        raise ValueError(f"the port of {name} must be a subclass of chronax.ForecastModel, got {port!r}.")
+    return port
 
 
 def network_options(network: type[ForecastModel], saved: Mapping[str, Any], loss: losses.Loss) -> dict[str, Any]:
@@ -97,9 +118,8 @@ def network_options(network: type[ForecastModel], saved: Mapping[str, Any], loss
             refused[f"{kind}_exog_list"] = saved[f"{kind}_exog_list"]
     if refused:
         listed = ", ".join(f"{name}={value!r}" for name, value in refused.items())
-        raise ValueError(f"chronax's {network.__name__} cannot honour {listed}.")
-    order = "parameter" if isinstance(loss, losses.Distribution) else "series"
-    derived = {"input_size": input_size(saved), "outputs": loss.outputs, "output_order": order, **sizes}
+        raise ValueError(f"the port {network.__name__} cannot honour {listed}.")
+    derived = {"input_size": input_size(saved), "outputs": loss.outputs, "output_order": loss.order, **sizes}
     derived["dialect"] = "neuralforecast"
     return {name: value for name, value in {**saved, **derived}.items() if name in accepted}
 
@@ -111,6 +131,7 @@ def read_settings(saved: Mapping[str, Any], network: ForecastModel) -> Settings:
     series_a_batch = saved["valid_batch_size"] or saved["batch_size"]
     windows_a_call = saved["inference_windows_batch_size"] or saved["windows_batch_size"] or -1
     at_least(1, h=saved["h"], valid_batch_size=series_a_batch)
+    loss = saved["loss"]
     futr, hist, stat = (_stream(kind, saved) for kind in EXOGENOUS)
     return Settings(
         h=saved["h"],
@@ -123,31 +144,27 @@ def read_settings(saved: Mapping[str, Any], network: ForecastModel) -> Settings:
         seed=saved["random_seed"] or 0,
         series_a_batch=series_a_batch,
         windows_a_call=series_a_batch if windows_a_call < 0 else min(windows_a_call, series_a_batch),
-        suffixes=tuple(saved["loss"]["state"]["output_names"]),
-        quantiles=tuple(map(float, saved["loss"]["state"].get("quantiles", ()))),
+        suffixes=("_ql0.5",) if loss["cls"].endswith("IQLoss") else tuple(loss["state"]["output_names"]),
+        quantiles=tuple(map(float, loss["state"].get("quantiles", ()))),
+        training=_training(saved, network.recurrent),
     )
 
 
-def read_loss(saved: Mapping[str, Any]) -> losses.Loss:
-    name, arguments = saved["cls"], dict(saved["args"])
-    weights = arguments.pop("horizon_weight", None)
-    weights = None if weights is None else weights.ravel()
-    if name in ("MAE", "MSE"):
-        return getattr(losses, name)(horizon_weight=weights)
-    if name == "MQLoss":
-        return losses.MQLoss(saved["state"]["quantiles"], horizon_weight=weights)
-    if name in (*POINT_LOSSES, "HuberMQLoss"):
-        return losses.UnportedLoss(name, len(saved["state"]["output_names"]))
-    if name != "DistributionLoss":
-        raise ValueError(
-            f"chronax cannot honour its loss, {name}. It reads point losses, MQLoss, HuberMQLoss, and DistributionLoss "
-            "with Normal or StudentT."
-        )
-    families = {"Normal": losses.Normal, "StudentT": losses.StudentT}
-    family = choose("the distribution of its DistributionLoss", arguments.pop("distribution"), families)
-    if extra := set(arguments) - {"level", "quantiles", "num_samples", "return_params", "validate_args"}:
-        raise ValueError(f"chronax cannot honour {sorted(extra)} in its DistributionLoss.")
-    return family(horizon_weight=weights)
+def _training(saved: Mapping[str, Any], recurrent: bool) -> Training:
+    shares = saved["training_data_availability_threshold"]
+    past, future = shares if isinstance(shares, list) else (shares, shares)
+    has_step_weights = saved["loss"]["args"].get("horizon_weight") is not None
+    at_least(1, step_size=saved["step_size"], batch_size=saved["batch_size"])
+    return Training(
+        history=input_size(saved) + recurrent,
+        h=saved["h_train"] if recurrent and not has_step_weights else saved["h"],
+        step=saved["step_size"],
+        start_padding=bool(saved["start_padding_enabled"]),
+        least_shares=(past, future),
+        series_a_batch=saved["batch_size"],
+        windows_a_batch=saved["windows_batch_size"] or _USUAL_WINDOWS_A_BATCH,
+        learning_rate=saved["learning_rate"],
+    )
 
 
 def input_size(saved: Mapping[str, Any]) -> int:

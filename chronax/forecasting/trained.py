@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from chronax.forecasting.losses import Distribution, Loss
+from chronax.forecasting.losses import Distribution, IQLoss, Loss
+from chronax.forecasting.panel import MASK
 from chronax.forecasting.scalers import Scaling, WindowScaler
 from chronax.forecasting.settings import Settings, Stream
 from chronax.inference import evaluate
@@ -15,13 +16,15 @@ from chronax.models.windows import Windows
 
 
 class Batch(TypedDict):
-    """B windows of N series, over T = `history` + `h` steps, before the window scaler. N is 1 if univariate."""
+    """B windows of N series, over T steps of history and horizon, before the window scaler. N is 1 if univariate."""
 
     y: jax.Array  # [B, T, N]
     mask: jax.Array  # [B, T, N]
     futr: NotRequired[jax.Array]  # [B, T, N, F]
     hist: NotRequired[jax.Array]  # [B, T, N, X]
     stat: NotRequired[jax.Array]  # [B, N, S]
+    weight: NotRequired[jax.Array]  # [B, N]: of each window in the loss
+    level: NotRequired[jax.Array]  # [B]: of an implicit quantile; by default, the median's
 
 
 class TrainedModel(nnx.Module):
@@ -50,11 +53,12 @@ class TrainedModel(nnx.Module):
         return self.module.recurrent
 
     def __call__(self, batch: Batch) -> jax.Array:
-        """Reads no target, and no historic column, past the history."""
+        """Reads no target, and no historic column, past the history. A recurrent model forecasts all later steps."""
         windows, _, scaling = self.prepare(batch)
+        level = jnp.asarray(batch.get("level", 0.5), scaling.scale.dtype).reshape(-1, 1, 1, 1)
         if self.recurrent:
-            return self._roll(windows, scaling)
-        return self._restore(self.loss.read(self.module(windows)), scaling)
+            return self._roll(windows, scaling, level)
+        return self._restore(self._read(self.module(windows), level), scaling)
 
     def forecast(self, batch: Batch, key: jax.Array) -> jax.Array:
         """The call that `predict` compiles: in eval mode and full precision, drawing from `key`, changing nothing."""
@@ -62,24 +66,32 @@ class TrainedModel(nnx.Module):
 
     def training_loss(self, batch: Batch) -> jax.Array:
         """The loss that neuralforecast minimises: on scaled values, or for a distribution in the data's units."""
-        windows, scaled, scaling = self.prepare(batch)
-        h, forecast = self.settings.h, self.loss.read(self.module(windows))
+        history, network = self.settings.training.history, self.module
+        windows, scaled, scaling = self.prepare(batch, history)
+        if self.recurrent:  # it is trained on a horizon of its own, so a copy that shares its weights gets that one
+            network = nnx.merge(*nnx.split(network))
+            network.h = self.settings.training.h
+        forecast, mask = self.loss.read(network(windows)), jnp.asarray(batch["mask"][:, history:])
+        if "weight" in batch:
+            mask *= batch["weight"][:, None]
         if isinstance(self.loss, Distribution):
-            return self.loss(batch["y"][:, -h:], self._restore(forecast, scaling), batch["mask"][:, -h:])
-        return self.loss(scaled[:, -h:], forecast, batch["mask"][:, -h:])
+            return self.loss(jnp.asarray(batch["y"][:, history:]), self._restore(forecast, scaling), mask)
+        return self.loss(scaled[:, history:], forecast, mask, scaled[:, : windows["insample_y"].shape[1]])
 
-    def prepare(self, batch: Batch) -> tuple[Windows, jax.Array, Scaling]:
+    def prepare(self, batch: Batch, history: int | None = None) -> tuple[Windows, jax.Array, Scaling]:
         """The argument of `module`, the scaled target `[B, T, N]`, and the statistics that undo its scaling.
 
         A recurrent network sees each target one step late, up to the last but one, and zeros for future `hist`.
         """
-        settings, history, batch = self.settings, self.settings.history, jax.tree.map(jnp.asarray, batch)
-        seen = batch["mask"][:, :history]
+        settings, history, batch = self.settings, history or self.settings.history, jax.tree.map(jnp.asarray, batch)
+        mask, seen = batch["mask"], batch["mask"][:, :history]
         scaled, scaling = self.scaler(batch["y"], seen)
+        if MASK in (*settings.futr.continuous, *settings.hist.continuous):
+            mask = self.scaler(mask, seen)[0]  # as in training: neuralforecast has one column for both of its uses
         past = slice(-1 if self.recurrent else history)
         y = jnp.zeros_like(scaled) if settings.exclude_insample_y else scaled
         windows = Windows(
-            insample_y=y[:, past], insample_mask=batch["mask"][:, past], futr_exog=None, hist_exog=None, stat_exog=None
+            insample_y=y[:, past], insample_mask=mask[:, past], futr_exog=None, hist_exog=None, stat_exog=None
         )
         if settings.futr.names:
             futr = self._features(batch["futr"], seen, settings.futr, self.futr_cat_embeddings)
@@ -103,13 +115,17 @@ class TrainedModel(nnx.Module):
     def _arrange(self, x: jax.Array) -> jax.Array:
         return jnp.moveaxis(x, 3, 1) if self.settings.n_series else x[:, :, 0]
 
+    def _read(self, output: jax.Array, level: jax.Array) -> jax.Array:
+        raw = self.loss.read(output)
+        return self.loss.at(raw, level) if isinstance(self.loss, IQLoss) else raw
+
     def _restore(self, forecast: jax.Array, scaling: Scaling) -> jax.Array:
         if isinstance(self.loss, Distribution):
             return self.loss.parameters(forecast, scaling)
         return self.scaler.invert(forecast, Scaling(scaling.shift[..., None], scaling.scale[..., None]))
 
-    def _roll(self, windows: Windows, scaling: Scaling) -> jax.Array:
-        """Forecasts a step at a time, feeding back the mean. As upstream, every quantile becomes their average."""
+    def _roll(self, windows: Windows, scaling: Scaling, level: jax.Array) -> jax.Array:
+        """Forecasts a step at a time. It feeds back a distribution's mean, or the average of its quantiles."""
         history = self.settings.history
         graph, state = nnx.split(self.module)
         static = {"stat_exog": windows["stat_exog"]}
@@ -117,12 +133,11 @@ class TrainedModel(nnx.Module):
 
         def step(inputs: Any, carry: Any) -> tuple[tuple[jax.Array, Any], jax.Array]:
             output, carry = nnx.merge(graph, state, copy=True).step(inputs | static, carry)
-            raw = self.loss.read(output)
+            raw = self._read(output, level)
+            forecast = self._restore(raw, scaling)
             if isinstance(self.loss, Distribution):
-                forecast = self._restore(raw, scaling)
-                return (self.scaler.apply(forecast[..., -2], scaling), carry), forecast[:, 0]
-            mean = raw.mean(-1)
-            return (mean, carry), self._restore(jnp.broadcast_to(mean[..., None], raw.shape), scaling)[:, 0]
+                return (self.scaler.apply(self.loss.mean(forecast), scaling), carry), forecast[:, 0]
+            return (raw.mean(-1), carry), forecast[:, 0]
 
         fed, first = step(jax.tree.map(lambda x: x[:, :history], timed), None)
         later = jax.tree.map(lambda x: x[:, history:, None].swapaxes(0, 1), timed)

@@ -1,5 +1,6 @@
 """Building a module around stored weights, without trusting the sizes that come with them."""
 
+import hashlib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -42,6 +43,27 @@ def fill(build: Callable[[nnx.Rngs], Module], state: Mapping[str, np.ndarray], *
     reseed(module, jax.random.key(0))
     module.eval()
     return module
+
+
+def first_not_finite(module: nnx.Module) -> str | None:
+    """The path of a weight with NaN or infinity. A constant may hold infinity, as a mask does."""
+    for path, variable in _weights(module):
+        values = np.asarray(variable.get_value())
+        if (~np.isfinite(values) if isinstance(variable, nnx.Param | nnx.BatchStat) else np.isnan(values)).any():
+            return ".".join(map(str, path))
+    return None
+
+
+def digest(module: nnx.Module) -> bytes:
+    """A hash of the weights."""
+    hashed = hashlib.sha256()
+    for _, variable in _weights(module):
+        hashed.update(np.asarray(variable.get_value()).tobytes())
+    return hashed.digest()
+
+
+def _weights(module: nnx.Module) -> Any:
+    return nnx.to_flat_state(nnx.state(module, nnx.All(nnx.Variable, nnx.Not(nnx.RngState))))
 
 
 def architecture(module: nnx.Module) -> dict[str, Any]:

@@ -44,6 +44,9 @@ class ForecastModel(nnx.Module):
     `dialect`. The class methods get `saved`, the options as neuralforecast saved them, or `options`, those arguments.
     """
 
+    h: int
+    """The horizon. A recurrent model returns the outputs of the last `h` steps that it reads."""
+
     n_series: int | None = None
     """How many series a multivariate model forecasts together."""
 

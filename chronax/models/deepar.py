@@ -5,7 +5,7 @@ from flax import nnx
 
 from chronax import layers
 from chronax.layers.options import at_least
-from chronax.models.base import Correction, Options
+from chronax.models.base import Change, Correction, Options
 from chronax.models.recurrent import RecurrentForecaster
 
 
@@ -60,8 +60,12 @@ class DeepAR(RecurrentForecaster):
             "forecasts as the model did before it was saved."
         )
         window = saved["input_size"] if saved["input_size"] > 0 else 3 * saved["h"]
-        grows = saved["inference_input_size"] == window + 1
+        grows = saved["inference_input_size"] in (window + 1, window + 2)  # migration loads it once
         return [Correction(reason, {"inference_input_size": None})] if grows else []
+
+    @classmethod
+    def changes(cls, saved: Options) -> list[Change]:
+        return [Change("3.0.0", "it forecast by sampling whole paths", None)]
 
     def _emit(self, states: jax.Array) -> jax.Array:
         return self.decoder(states)

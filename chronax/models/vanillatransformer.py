@@ -12,7 +12,7 @@ from chronax.layers.embeddings import DataEmbedding
 from chronax.layers.options import at_least
 from chronax.layers.transformer import TransDecoderLayer, TransEncoderLayer
 from chronax.layers.transformer_stacks import TransDecoder, TransEncoder
-from chronax.models.base import ForecastModel, Options
+from chronax.models.base import Change, ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.informer.inputs import label_length, seq2seq_inputs
 from chronax.models.windows import Windows
@@ -81,6 +81,10 @@ class VanillaTransformer(ForecastModel):
     @classmethod
     def upstream_bugs(cls, options: Options) -> list[str]:
         return ["Its decoder is not causal, so the forecast of a step depends on the features of later steps."]
+
+    @classmethod
+    def changes(cls, saved: Options) -> list[Change]:
+        return [Change("3.0.1", "its decoder was causal", {"dialect": "default"})] if saved["decoder_layers"] else []
 
     def __call__(self, windows: Windows) -> jax.Array:
         y, encoder_marks, start, decoder_marks = seq2seq_inputs(

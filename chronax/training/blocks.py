@@ -37,6 +37,8 @@ class BlockedGradient:
         """`wanted`, or what suits the cache. It is the whole batch unless the norm, if any, gets one row a window."""
         count = blocking.count_windows(batch)
         traced, (losses, _, inputs) = jax.make_jaxpr(self._call, return_shape=True)(variables, batch, None)
+        if not losses.ndim:
+            return count
         if len(losses) != count:
             raise ValueError(f"losses must return one value for each of the {count} windows, got {len(losses)}.")
         if [len(z) for z in inputs] != [count] * self._cut:

@@ -43,14 +43,12 @@ class Objective:
     def __call__(
         self, variables: Variables, batch: Any, edit: Callable[[Any], None] = lambda model: None
     ) -> tuple[jax.Array, Leaves]:
-        """The loss of each window, and the state after. `edit` may first change the model, for this call only."""
+        """The loss of each window or of the batch, and the state after. `edit` changes the model for this call."""
         model = self.model(variables._replace(keys=[fused(key) for key in variables.keys]))
         edit(model)
         losses = self.losses(model, batch)
-        if losses.ndim != 1:
-            raise ValueError(
-                f"losses must return one value a window, got shape {losses.shape}. Average over the other axes only."
-            )
+        if losses.ndim > 1:
+            raise ValueError(f"losses must return one value a window, or one for the batch, got shape {losses.shape}.")
         return losses, state_of(model)
 
     def gradient(self, variables: Variables, batch: Any) -> Gradient:

@@ -22,7 +22,7 @@ class Trainer(Generic[Model]):
 
     A window's loss must not depend on the other windows, except through the model. The gradient of a large batch is
     summed over blocks, unless the model has several BatchNorms or `blocking.needs_whole_batch`. `block` and `threads`
-    are as for `Forward`.
+    are as for `Forward`. `losses` may instead return one value for the whole batch, which is then never split.
     """
 
     def __init__(

@@ -141,7 +141,7 @@ def test_every_block_and_step_has_its_own_masks():
 @pytest.mark.parametrize(
     ("losses", "message"),
     [
-        (lambda model, x: squares(model, x).mean(), r"losses must return one value a window, got shape \(\)"),
+        (lambda model, x: model(x), r"one value a window, or one for the batch, got shape \(7, "),
         (lambda model, x: model(x).ravel(), "losses must return one value for each of the 7 windows, got 28"),
     ],
 )

@@ -11,7 +11,7 @@ from chronax.layers import Constant, Dropout, Linear
 from chronax.layers.initializers import Uniform
 from chronax.layers.options import at_least
 from chronax.layers.revin import EPSILON, RevIN
-from chronax.models.base import ForecastModel, Options
+from chronax.models.base import Change, ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.inputs import read
 from chronax.models.patchtst.encoder import Encoder, EncoderLayer, PlainAttention, ResidualAttention, SelfAttention
@@ -155,6 +155,11 @@ class PatchTST(ForecastModel):
     @classmethod
     def upstream_bugs(cls, options: Options) -> list[str]:
         return ["With res_attention=False, its attention dropout stays on in eval mode, so forecasts are random."]
+
+    @classmethod
+    def changes(cls, saved: Options) -> list[Change]:
+        drops = saved["attn_dropout"] and not saved["res_attention"]
+        return [Change("3.0.1", "its attention dropout was off in eval mode", {"dialect": "default"})] if drops else []
 
     def __call__(self, windows: Windows) -> jax.Array:
         y = read(windows, "insample_y", None, self.input_size, 1)

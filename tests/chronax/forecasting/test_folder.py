@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -36,6 +37,33 @@ def test_a_truncated_file(name, keep, folder):
         chronax.load(folder)
 
 
+def with_nan(tensor):
+    return np.where(np.arange(tensor.size).reshape(tensor.shape) == 0, np.nan, tensor).astype(tensor.dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "spoil", "message"),
+    [
+        (MODEL, "blocks.1.layers.0.bias", with_nan, r"weight module.blocks.1.layers.*bias is not finite"),
+        (MODEL, "blocks.0.layers.0.weight", lambda x: x + np.inf, r"weight module.blocks.0.layers.* is not finite"),
+        ("dataset.safetensors", "indptr", lambda x: x + 1, "its indptr does not divide its 40 rows into 2 series"),
+        ("dataset.safetensors", "indptr", lambda x: x[[0, 2, 2]], "its indptr does not divide"),
+        ("dataset.safetensors", "indptr", lambda x: x[[0, 2]], "its indptr does not divide"),
+        ("dataset.safetensors", "temporal", lambda x: x[:-1], "its indptr does not divide its 39 rows"),
+        ("dataset.safetensors", "temporal", with_nan, "'y' has NaN in rows that are available"),
+        ("dataset.safetensors", "static", lambda x: x[:1], "static values of some series"),
+    ],
+)
+def test_damaged_numbers(name, key, spoil, message, folder):
+    with safetensors.safe_open(folder / name, "numpy") as file:
+        header = file.metadata()
+    tensors = safetensors.numpy.load_file(folder / name)
+    (key,) = (each for each in tensors if each.endswith(key))
+    (folder / name).write_bytes(safetensors.numpy.save(tensors | {key: spoil(tensors[key])}, header))
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        chronax.load(folder)
+
+
 def test_missing_files(folder):
     (folder / MODEL).unlink()
     with pytest.raises(FileNotFoundError, match=f"lacks {MODEL}"):
@@ -51,7 +79,7 @@ def test_missing_files(folder):
     ("old", "new", "message"),
     [
         ('"nf_format": "2"', '"nf_format": "3"', "format version is '3', and chronax reads version '2'"),
-        ('"freq": "D"', '"freq": "1mo"', "cannot honour freq='1mo'"),
+        ('"freq": "D"', '"freq": "fortnight"', "cannot honour freq='fortnight'"),
         ('"_fitted": true', '"_fitted": false', "never fitted"),
         ('"_fitted": true', '"_fitted": true, "smoothing": 1', r"cannot honour \['smoothing'\]"),
         ('"local_scaler_type": null', '"local_scaler_type": "log"', "local_scaler_type must be one of.*'log'"),
@@ -70,13 +98,15 @@ def test_a_configuration_that_cannot_be_honoured(old, new, message, folder):
     ("changes", "message"),
     [
         ({"header": {"nf_format": "3"}}, "format version is '3'"),
-        ({"header": {"model_class": "TiDE"}}, "its model, TiDE, is not ported. chronax has .*NHITS"),
+        ({"header": {"model_class": "Novel"}}, "its model, Novel, is not ported. chronax has .*NHITS"),
         ({"header": {"model_class": "NBEATS"}}, "cannot honour .*pooling_mode=.*futr_exog_list="),
         ({"novelty": 2}, "NHITS cannot honour novelty=2"),
-        ({"precision": "bf16-mixed"}, "cannot honour precision='bf16-mixed'"),
+        ({"limit_predict_batches": 2}, "cannot honour limit_predict_batches=2"),
         ({"scaler_type": "log"}, "scaler_type must be one of.*'log'"),
-        ({"loss": loss("IQLoss")}, "cannot honour its loss, IQLoss"),
-        ({"loss": loss("DistributionLoss", distribution="Poisson")}, "DistributionLoss must be one of.*'Poisson'"),
+        ({"loss": loss("MyLoss")}, "cannot honour its loss, MyLoss"),
+        ({"loss": loss("IQLoss", cos_embedding_dim=10**9)}, "cos_embedding_dim=1000000000 would allocate far more"),
+        ({"loss": loss("MAE", smoothing=1)}, r"cannot honour \['smoothing'\] in its MAE"),
+        ({"loss": loss("DistributionLoss", distribution="Cauchy")}, "DistributionLoss must be one of.*'Cauchy'"),
         ({"input_size": 10**9}, "input_size=1000000000 would allocate far more than the file holds"),
         ({"n_blocks": [10**9, 1, 1]}, r"n_blocks=\[1000000000, 1, 1\] would allocate far more"),
         ({"mlp_units": [[10**6, 10**6]]}, "mlp_units=.* would allocate far more"),
