@@ -1,7 +1,8 @@
 """The verdict on whole forecasts: what the two sides' `predict` return, in the data's units."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,18 +17,11 @@ from parity.runs import Precision, Run
 from parity.tolerance import allowance
 
 TIE = "the reference's top-k is within float32 rounding of a tie at that cutoff"
+WIDE = "rounding alone moves the reference's forecast too far to judge it, as when a scaler meets a constant history"
+# As shares of a series' size: the widest allowance that still tests something, and a difference that is not rounding.
+SMALL, VISIBLE = 1e-3, 1e-5
 _MOST_SET_ASIDE = 0.25
-_UNSTABLE = 1e-4  # as a share of the scale; it decides only what gets a note
 _WINDOW = ["series", "cutoff", "column"]
-
-
-class Answers(NamedTuple):
-    """The forecasts at one origin: the port's, and the reference's in float32 and in float64."""
-
-    port: pd.DataFrame
-    rough: pd.DataFrame
-    exact: pd.DataFrame
-    near_tie: Sequence[bool]  # for each model
 
 
 def port_variates(model: Any, batch: Any) -> list[np.ndarray] | None:
@@ -50,44 +44,64 @@ def near_tie(exact: Run, rough: Run) -> bool:
     return False
 
 
-def compared_columns(name: str, model: Any) -> tuple[list[str], str]:
-    """The columns that neither side samples, and the one among them that is the point forecast."""
-    if parameters := getattr(model.loss, "parameter_names", None):
-        return [f"{name}-{parameter}" for parameter in parameters], f"{name}-loc"
-    columns = [name + suffix for suffix in model.settings.suffixes]
-    return columns, columns[np.abs(np.subtract(model.settings.quantiles or [0.5], 0.5)).argmin()]
+def point_suffix(model: Any) -> str:
+    """Of the column that is the point forecast: the only one, a distribution's mean, or the median."""
+    suffixes, quantiles = model.settings.suffixes, model.settings.quantiles
+    return "" if "" in suffixes else suffixes[np.abs(np.subtract(quantiles or [0.5], 0.5)).argmin()]
 
 
-def tabulate(truth: pd.DataFrame, answers: Answers, columns: Sequence[str], number: int) -> pd.DataFrame:
-    """A row for each value of `columns` at one origin."""
-    if not answers.port.iloc[:, :2].astype(object).equals(answers.rough.iloc[:, :2].astype(object)):
-        raise RuntimeError("The two sides return forecasts for different series or times.")
-    sides = {"reference": answers.rough, "port": answers.port, "exact": answers.exact}
-    parts = []
-    for column in columns:
-        values = {side: frame[column].to_numpy(float) for side, frame in sides.items()}
-        units = 0 if column.endswith("-df") else truth["scale"]  # degrees of freedom do not scale with the data
-        parts.append(truth.assign(column=column, **values, scale=units, near_tie=answers.near_tie[number]))
-    return pd.concat(parts)
+def rows_of(forecasts: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays(
+        [forecasts.iloc[:, 0].astype(object), forecasts.iloc[:, 1]], names=["series", "time"]
+    )
+
+
+def difference_in_rows(port: pd.DataFrame, reference: pd.DataFrame) -> str | None:
+    """Where the two sides forecast for other series or times, if they do."""
+    for ours, theirs in itertools.zip_longest(rows_of(port), rows_of(reference)):
+        if ours != theirs:
+            return f"predict returns other rows: the port has {ours} where the reference has {theirs}"
+    return None
+
+
+def deliberate_difference(table: pd.DataFrame, reasons: Sequence[str]) -> list[str]:
+    """A note of how far neuralforecast's own forecasts, the column `unrepaired`, are from the port's."""
+    if not reasons:
+        return []
+    gaps = (table["port"] - table["unrepaired"]).abs().fillna(0)
+    return [
+        f"The verdict is against a repaired neuralforecast. The real one is off chronax by up to {gaps.max():.2g} "
+        f"({_place(table.loc[gaps.idxmax()])}). {' '.join(reasons)}"
+    ]
+
+
+def _place(row: pd.Series) -> str:
+    return f"{row['column']}, series {str(row['series'])!r} at {row['time']}, forecast from {row['cutoff']}"
 
 
 def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> pd.DataFrame:
     """Adds the verdict on `table` to `report`, and returns it with each value's `allowance`.
 
     Each window has the harness's float32 allowance, from the reference's own error on it. One window's error can be
-    small by luck, so it counts as at least the median window's, as a share of its scale.
+    small by luck, so it counts as at least the median window's, as a share of its scale. A window that cannot be
+    judged is set aside. There is no parity if many are, or if the two float32 forecasts are far apart in one.
     """
 
     def largest(values: pd.Series) -> pd.Series:
         return values.abs().groupby([table[key] for key in _WINDOW], observed=True).transform("max")
 
-    scale = np.maximum(table["scale"], largest(table["exact"])).clip(lower=np.finfo(np.float32).tiny)
+    scale = np.fmax(table["scale"], largest(table["exact"])).clip(lower=np.finfo(np.float32).tiny)
     own = largest(table["reference"] - table["exact"]) / scale
     allowed = np.maximum(own, own.median()).map(lambda share: allowance(share, 1.0, Precision.FLOAT32))
     error = ((table["port"] - table["exact"]).abs() / scale).fillna(np.inf)
     defined = np.isfinite(table[["reference", "exact"]]).all(axis=1)
     wrong = (error > allowed) & defined
-    aside = {TIE: wrong & table["near_tie"] & np.isfinite(error), "the reference's forecast is not finite": ~defined}
+    size = table["size"].replace(0, 1).fillna(np.fmax(scale, 1))  # a parameter that has no units is its own size
+    aside = {
+        TIE: wrong & table["near_tie"] & np.isfinite(error),
+        WIDE: defined & ~wrong & (allowed * scale > SMALL * size),
+        "the reference's forecast is not finite": ~defined,
+    }
     if not replayed:
         aside = {"the model draws anew for each window in eval mode, which predict cannot replay": defined | True}
     judged = ~np.any(list(aside.values()), axis=0)
@@ -98,10 +112,12 @@ def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> p
     report.set_aside.update({reason: windows(rows) for reason, rows in aside.items() if rows.any()})
     if windows(~judged) > _MOST_SET_ASIDE * windows(slice(None)):
         report.unchecked.append("Too many of the forecasts were set aside to call them the same.")
-    if (unstable := judged & (own > _UNSTABLE)).any():
-        report.notes.append(
-            f"In {count(windows(unstable), 'window')} the reference's own float32 forecast is far from its float64 "
-            "one, as when a scaler meets a constant history. The allowance there is as wide."
+    gaps = (table["port"] - table["reference"]).abs().where(np.isfinite(table["reference"]), np.inf).fillna(np.inf)
+    if replayed and (hidden := ~judged & np.isfinite(table["port"]) & (gaps > SMALL * size)).any():
+        row = table.loc[gaps[hidden].idxmax()]
+        report.unchecked.append(
+            f"In {count(windows(hidden), 'window')} that could not be judged, the two forecasts are far apart: "
+            f"{row['port']:.7g} in chronax and {row['reference']:.7g} in neuralforecast ({_place(row)})."
         )
     if judged.any():
         worst = (error / allowed)[judged].idxmax()
@@ -115,4 +131,4 @@ def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> p
             )
             seen = f"series {str(row['series'])!r} at {row['time']}, forecast from {row['cutoff']}"
             report.faults.append(Fault("", message, seen))
-    return table.assign(allowance=allowed * scale).drop(columns=["scale", "exact", "near_tie"])
+    return table.assign(allowance=allowed * scale).drop(columns=["scale", "size", "exact", "near_tie"])

@@ -1,70 +1,77 @@
-"""The rolling origins of a table: what each side is given at a cutoff, and what then happened."""
+"""The rolling origins of a table: what both sides are given at a cutoff, and what then happened.
+
+The frames are the user's rows, in their order and with their types, so that each side has to read them for itself.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
-MASK = "available_mask"
+from parity.verify.tables import MASK
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`frames` are the arguments of `predict`. `truth` has a row a forecast: series, time, cutoff, actual, scale."""
+    """`frames` are the arguments of `predict`. `truth` has a row a forecast, and its index is (series, time).
 
-    frames: dict[str, pd.DataFrame | None]
+    Its columns are `cutoff`, `actual`, and the target's largest magnitude in the window (`scale`) and in the series
+    (`size`).
+    """
+
+    frames: dict[str, Any]
     truth: pd.DataFrame
 
 
-def checked_frames(
-    forecaster: Any, df: pd.DataFrame, static_df: pd.DataFrame | None, most_series: int
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """The columns that the models read, sorted, for at most `most_series` series. Every series is checked first."""
-    schema = forecaster.schema
-    if static_df is None and schema.static:
-        if missing := [name for name in schema.static if name not in df]:
-            raise ValueError(f"The model reads the static columns {missing}. Add them to the table, or use --static.")
-        static_df = df[[schema.id_col, *schema.static]].drop_duplicates()
-    for name in forecaster.models:
-        ids = forecaster.windows(df, static_df, model=name, step=len(df)).panel.ids
-    if not any(model.settings.n_series for model in forecaster.models.values()):
-        ids = ids[spread(len(ids), most_series)]
-
-    def keep(frame: pd.DataFrame, keys: list[str], names: list[str]) -> pd.DataFrame:
-        frame = frame.loc[frame[schema.id_col].isin(ids), keys + names].sort_values(keys, ignore_index=True)
-        return frame.astype({name: float for name in names if name not in schema.categories})
-
-    df = keep(df, [schema.id_col, schema.time_col], [*schema.temporal, *([MASK] if MASK in df else [])])
-    return df, keep(static_df, [schema.id_col], list(schema.static)) if schema.static else None
+def some_series(forecaster: Any, df: pd.DataFrame, static_df: pd.DataFrame | None, most: int) -> pd.DataFrame:
+    """The rows of at most `most` series, or of all if a model forecasts them together. Every series is checked."""
+    ids = forecaster.read(df, static_df).ids
+    if any(model.settings.n_series for model in forecaster.models.values()):
+        return df
+    return df[df[forecaster.schema.id_col].isin(ids[spread(len(ids), most)])]
 
 
-def origins(forecaster: Any, df: pd.DataFrame, static_df: pd.DataFrame | None, count: int, step: int) -> list[Origin]:
-    """Up to `count` origins, `step` apart, oldest first. The last one's horizon ends with each series."""
-    schema, models = forecaster.schema, forecaster.models.values()
-    series, time = df[schema.id_col], df[schema.time_col]
-    actual = df[schema.target_col].where(df[MASK] == 1) if MASK in df else df[schema.target_col]
-    to_the_end = df.groupby(schema.id_col, observed=True).cumcount(ascending=False)
+def origins(
+    forecaster: Any, df: pd.DataFrame, static_df: pd.DataFrame | None, count: int, step: int, *, as_polars: bool
+) -> list[Origin]:
+    """Up to `count` origins, `step` rows apart, oldest first. The last one's horizon ends with each series."""
+    schema, h, models = forecaster.schema, forecaster.h, forecaster.models.values()
+    keys = [schema.id_col, schema.time_col]
+    ordered = df.sort_values(keys)
+    series, time = ordered[schema.id_col], ordered[schema.time_col]
+    actual = ordered[schema.target_col].astype(float)
+    actual = actual.where(ordered[MASK] == 1) if MASK in df else actual
+    sizes = actual.abs().groupby(series, observed=True).transform("max")
+    by_time = actual.set_axis(pd.MultiIndex.from_arrays([series.astype(object), time]))
+    to_the_end = ordered.groupby(schema.id_col, observed=True).cumcount(ascending=False)
     needed = max(model.settings.n_series or 1 for model in models)
     history = max(model.settings.history for model in models)
     found = []
-    for skipped in range(0, count * step, step):
-        age = to_the_end - skipped - forecaster.h  # 0 at the cutoff
-        cutoffs = time[age == 0].set_axis(series[age == 0])
-        if len(cutoffs) < needed:
+    for skipped in range(0, min(count * step, len(df)), step):
+        age = to_the_end - skipped - h  # 0 at the cutoff
+        if (age == 0).sum() < needed:
             break
-        ahead = age.between(-forecaster.h, -1) & series.isin(cutoffs.index)
-        scales = df[schema.target_col][age.between(0, history - 1)].abs().groupby(series, observed=True).max()
-        truth = pd.DataFrame({"series": series[ahead], "time": time[ahead], "actual": actual[ahead]})
-        truth = truth.join(cutoffs.rename("cutoff"), on="series").join(scales.rename("scale"), on="series")
+        ids, cutoffs = series[age == 0], pd.Index(time[age == 0])
+        ahead = age.between(-h, -1) & series.isin(ids)
+        # After a gap the next rows have later times than the forecast has. They stand in for its future columns.
+        future = ordered.loc[ahead, [*keys, *schema.futr]].assign(**{keys[1]: schema.freq.following(cutoffs, h)})
+        index = pd.MultiIndex.from_arrays([future[keys[0]].astype(object), future[keys[1]]], names=["series", "time"])
+        scales = actual.abs().where(age.between(0, history - 1)).groupby(series, observed=True).transform("max")
+        columns = {"actual": by_time.reindex(index), "scale": scales[ahead], "size": sizes[ahead]}
+        truth = pd.DataFrame({name: values.to_numpy() for name, values in columns.items()}, index)
         frames = {
-            "df": df[age >= 0],
-            "static_df": None if static_df is None else static_df[static_df[schema.id_col].isin(cutoffs.index)],
-            "futr_df": df.loc[ahead, [schema.id_col, schema.time_col, *schema.futr]] if schema.futr else None,
+            "df": df[(age >= 0).reindex(df.index)],
+            "static_df": None if static_df is None else static_df[static_df[schema.id_col].isin(ids)],
+            "futr_df": future if schema.futr else None,
         }
-        found.append(Origin(frames, truth.reset_index(drop=True)))
+        if as_polars:
+            frames = {name: frame if frame is None else pl.from_pandas(frame) for name, frame in frames.items()}
+        found.append(Origin(frames, truth.assign(cutoff=cutoffs.repeat(h))))
     if not found:
-        raise ValueError(f"The model forecasts its series together, so each needs more than {forecaster.h} rows.")
+        which = f"each of its {needed} series" if needed > 1 else "a series"
+        raise ValueError(f"To be forecast and then checked, the model needs {which} to have more than {h} rows.")
     return found[::-1]
 
 

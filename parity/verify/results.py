@@ -16,7 +16,9 @@ _PICTURES, _STEPS = 4, 480
 class ModelResult:
     """`forecasts` has a row a value: series, time, cutoff, actual, column, reference, port and allowance.
 
-    Its numbers are in the data's units. `point` names the column whose error against `actual` is reported.
+    Where chronax differs on purpose, `reference` is a repaired neuralforecast's, and `unrepaired` the real one's. The
+    frame is empty if the forecasts could not be compared. Its numbers are in the data's units. `point` names the column
+    whose error against `actual` is reported.
     """
 
     name: str
@@ -38,6 +40,8 @@ class ModelResult:
 
     def summarize(self, data: pd.DataFrame, total_series: int) -> None:
         """Gives the report the figures, and a few series of `data` (series, time, actual) under their forecasts."""
+        if self.forecasts.empty:
+            return
         rows, worst, errors = self.forecasts, self.largest_difference, self.mean_absolute_errors
         windows = len(rows[["series", "cutoff"]].drop_duplicates())
         self.report.notes += [

@@ -1,111 +1,117 @@
-"""Reads a user's CSV or Parquet file as a long table. The values are checked later, by series and time."""
+"""A user's table, long or wide, as the frames that a model takes. Only columns of text are given another type."""
 
-import csv
-import warnings
-from pathlib import Path
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-SEPARATORS = ",;\t|"
+from parity.reporting.text import count
+from parity.verify import cells
 
-
-def read_table(path: Path, *, decimal: str = ".") -> pd.DataFrame:
-    """Parquet, or UTF-8 text with a header line. A title, blank rows and blank unnamed columns are dropped."""
-    try:
-        table = pd.read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path, decimal)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as a .parquet file.") from error
-    except pd.errors.ParserWarning as error:
-        raise ValueError(f"{path} has more fields than its first line names. Is that line a title?") from error
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path}: {str(error).strip()}") from error
-    if any(table.index.names) or isinstance(table.index, pd.DatetimeIndex):
-        table = table.reset_index()
-    return table.dropna(how="all")
+MASK = "available_mask"
 
 
-def as_long(
-    table: pd.DataFrame, *, id_col: str, time_col: str, target_col: str, dated: bool, date_format: str | None = None
-) -> pd.DataFrame:
-    """A table without `id_col` is wide: the times are in `time_col` or the first column, and each other is a series."""
-    table = _with_names(table, [id_col, time_col])
-    is_wide = id_col not in table
-    table = table if is_wide else _with_names(table, [target_col])
-    times = table.columns[0] if is_wide and time_col not in table else time_col
-    if times not in table or (is_wide and {time_col, target_col} < set(table)):
-        missing = id_col if is_wide else time_col
-        raise ValueError(f"The table looks long, but has no column {missing!r}. Its columns are {list(table)}.")
-    try:
-        table = table.assign(**{str(times): _dates(table[times], date_format) if dated else _counts(table[times])})
-    except ValueError as error:
-        wide = f" The table has no column {id_col!r}, so it was read as wide: times, then a column a series."
-        raise ValueError(f"{error}{wide if is_wide else ''}") from error
-    if not is_wide:
-        return table
-    long = table.set_index(times).melt(ignore_index=False).reset_index()
-    return long.set_axis([time_col, id_col, target_col], axis=1)
+@dataclasses.dataclass
+class TableReader:
+    """`schema` is a forecaster's, and `stored` its stored series, if any. `notes` gathers what the user should know."""
 
+    schema: Any
+    stored: Any = None
+    decimal: str = "."
+    date_format: str | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
 
-def _with_names(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Renames each column that is the only one to differ from a missing name in letter case."""
-    alike = {name: [c for c in table if str(c).casefold() == name.casefold()] for name in names if name not in table}
-    return table.rename(columns={found[0]: name for name, found in alike.items() if len(found) == 1})
+    def frames(self, table: pd.DataFrame, static: pd.DataFrame | None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        """The columns that the models read: `df` and `static_df`."""
+        schema = self.schema
+        keys = [schema.id_col, schema.time_col]
+        table = _with_names(table, [*keys, *schema.temporal, MASK, *schema.static])
+        long = table if schema.id_col in table else self._without_ids(table)
+        needed = [*keys, *(name for name in schema.temporal if name != MASK)]
+        df = self._typed(long, "The table", [*needed, *[MASK] * (MASK in long)])
+        df[schema.time_col] = self._times(df[schema.time_col])
+        if not schema.static:
+            return df, None
+        names = [schema.id_col, *schema.static]
+        if static is not None:
+            return df, self._typed(_with_names(static, names), "The static table", names)
+        if missing := [name for name in schema.static if name not in long]:
+            raise ValueError(f"The model reads the static columns {missing}. Add them to the table, or use --static.")
+        return df, self._typed(long[names].drop_duplicates(), "The table", names).drop_duplicates()
 
+    def _without_ids(self, table: pd.DataFrame) -> pd.DataFrame:
+        """One series, if the model reads other columns than its target. Or else wide: a column is a series."""
+        schema = self.schema
+        lacks = f"The table has no column {schema.id_col!r}. Its columns are {list(table)}"
+        times = table[schema.time_col if schema.time_col in table else table.columns[0]]
+        if (again := times.duplicated() & times.notna()).any():
+            raise ValueError(
+                f"{lacks}. Nor does it have one row for each time, as a wide table does: {times.name!r} has "
+                f"{str(times[again].iloc[0])!r} more than once."
+            )
+        if len(schema.temporal) > 1:
+            return table.assign(**{schema.id_col: schema.target_col})
+        try:
+            wide = table.drop(columns=times.name).set_axis(self._times(times).rename(schema.time_col))
+            wide = pd.DataFrame({name: cells.numbers(column, self.decimal) for name, column in wide.items()})
+        except ValueError as error:
+            raise ValueError(f"{error} {lacks}, so it was read as wide: times, then a column a series.") from error
+        if empty := [name for name, column in wide.items() if column.isna().all()]:
+            self.notes.append(f"The columns {empty} are empty, and were left out.")
+        wide = wide.sort_index()
+        has_begun_and_not_ended = wide.ffill().notna() & wide.bfill().notna()
+        long = wide.melt(value_name="\0value", ignore_index=False)[has_begun_and_not_ended.to_numpy().ravel("F")]
+        return long.reset_index().set_axis([schema.time_col, schema.id_col, schema.target_col], axis=1)
 
-def _read_text(path: Path, decimal: str) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig") as file:
-        lines = ((number, *_fields(line)) for number, line in enumerate(file))
-        above, separator, names = next((line for line in lines if any(line[2][1:])), (0, "", []))
-    named = [name for name in names if name]
-    if not names:
-        raise ValueError("no line names two columns or more, separated by commas, semicolons, tabs or bars.")
-    if twice := [name for name in named if named.count(name) > 1]:
-        raise ValueError(f"its header has {twice[0]!r} more than once. It must name each column, once.")
-    options = {"sep": separator, "decimal": decimal, "skipinitialspace": True, "index_col": False, "low_memory": False}
-    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-        table = pd.read_csv(
-            path, encoding="utf-8-sig", skiprows=above, keep_default_na=False, na_values=[""], **options
-        )
-    spare = [label for label, name in zip(table, names, strict=True) if not name and table[label].isna().all()]
-    stripped = {label: column.str.strip() for label, column in table.items() if pd.api.types.is_string_dtype(column)}
-    return table.assign(**stripped).drop(columns=spare).rename(columns=str.strip)
+    def _typed(self, table: pd.DataFrame, label: str, names: Sequence[str]) -> pd.DataFrame:
+        if missing := [name for name in names if name not in table]:
+            raise ValueError(f"{label} lacks the columns {missing}, which the model reads. It has {list(table)}.")
+        schema, typed = self.schema, table[list(names)].reset_index(drop=True)
+        for name, column in typed.items():
+            if name == schema.id_col:
+                typed[name] = self._ids(column)
+            elif name in schema.categories:
+                typed[name] = self._categories(column, schema.categories[name])
+            elif name != schema.time_col:
+                typed[name] = cells.numbers(column, self.decimal)
+        return typed
 
+    def _ids(self, column: pd.Series) -> pd.Series:
+        """Text, unless the model's own are integers, which sort otherwise, and no two would merge as integers."""
+        if not cells.is_text(column):
+            return column
+        were_integers = self.stored is not None and pd.api.types.is_integer_dtype(self.stored.ids)
+        are_integers = were_integers and column.str.fullmatch(r"0|-?[1-9]\d{0,17}", na=False).all()
+        return column.astype("int64" if are_integers else object)
 
-def _fields(line: str) -> tuple[str, list[str]]:
-    separator = max(SEPARATORS, key=line.count)
-    return separator, [name.strip() for name in next(csv.reader([line], delimiter=separator))]
-
-
-def _counts(column: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce")
-    if (wrong := numbers % 1 != 0).any():
-        raise ValueError(f"The model counts time in integers, but {column.name!r} has {str(column[wrong].iloc[0])!r}.")
-    return numbers.astype("int64")
-
-
-def _dates(column: pd.Series, date_format: str | None) -> pd.Series:
-    """Dates in one spelling. Times with an offset from UTC become UTC."""
-    if pd.api.types.is_datetime64_any_dtype(column):
+    def _categories(self, column: pd.Series, known: dict[Any, int]) -> pd.Series:
+        """As text, or as numbers if those that the model knows are."""
+        if cells.is_text(column):
+            is_named = any(isinstance(value, str) for value in known)
+            column = column.astype(object) if is_named else cells.numbers(column, self.decimal)
+            if all(isinstance(value, bool) for value in known) and column.isin([0, 1]).all():
+                column = column.astype(bool)
+        if unseen := [value for value in column.dropna().unique().tolist() if value not in known]:
+            self.notes.append(
+                f"Column {column.name!r} has {count(len(unseen), 'value')} that the model does not know, such as "
+                f"{unseen[0]!r}. It knows {list(known)[:5]}{' and more' * (len(known) > 5)}."
+            )
         return column
-    text = column.astype("string").str.strip()
-    if text.isna().all():
-        raise ValueError(f"Column {column.name!r} has no dates.")
-    first = text.dropna().iloc[0]
-    with warnings.catch_warnings(action="ignore"):
-        guesses = {guess_datetime_format(first, dayfirst=day_first) for day_first in (False, True)} - {None}
-    formats = [date_format] if date_format else ["ISO8601"] if first[:4].isdigit() or not guesses else sorted(guesses)
-    readings = {form: pd.to_datetime(text, format=form, errors="coerce", utc=True) for form in formats}
-    unread = min((reading.isna() & text.notna() for reading in readings.values()), key=pd.Series.sum)
-    if unread.any():
-        raise ValueError(
-            f"Column {column.name!r} has {text[unread].iloc[0]!r}, which is not a date of the form "
-            f"{' or '.join(formats)}. Spell all dates one way, and if need be say which with --date-format."
-        )
-    whole = [reading for reading in readings.values() if reading.count() == text.count()]
-    if not whole[0].equals(whole[-1]):
-        raise ValueError(
-            f"The dates in column {column.name!r}, such as {first!r}, can be read as {formats[0]} or as {formats[1]}. "
-            "Say which with --date-format."
-        )
-    return whole[0].dt.tz_localize(None)
+
+    def _times(self, column: pd.Series) -> pd.Series:
+        if self.schema.freq.counted:
+            return cells.counts(column)
+        return cells.dates(column, self.date_format, self.stored and self.stored.last_times.tz)
+
+
+def _with_names(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Renames each column that is the only one to differ from a missing name in case, spaces or punctuation alone."""
+
+    def bare(name: object) -> str:
+        return re.sub(r"[\W_]", "", str(name)).casefold()
+
+    spare = [label for label in table if label not in names]
+    alike = {name: [label for label in spare if bare(label) == bare(name)] for name in names if name not in table}
+    return table.rename(columns={found[0]: name for name, found in alike.items() if len(found) == 1})

@@ -1,12 +1,14 @@
-"""`NeuralForecast.predict`, in either precision, with the port's draws."""
+"""`NeuralForecast.predict` for one saved model, in either precision, with the port's draws."""
 
 import contextlib
-import inspect
 import logging
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from parity.runs import Precision, Run, Script
 from parity.suites.positions import POSITION_TABLE
 from parity.torch_side.operations import Operations
 from parity.torch_side.widening import Widening
+from parity.verify.distributions import float32_margins, without_samples
 
 # Lightning would otherwise write logs into the working folder, and hide operators from a dispatch mode.
 _TRAINER = {
@@ -29,52 +32,57 @@ _TRAINER = {
 }
 
 
-def load_upstream(folder: Path) -> Any:
-    with _quiet():
-        from neuralforecast import NeuralForecast
+class UpstreamError(Exception):
+    """neuralforecast refused to load a model, or to forecast with it."""
 
-        return NeuralForecast.load(str(folder))
+
+def load_upstream(file: Path, content: bytes, reference: type | None) -> Any:
+    """A `NeuralForecast` with the one model whose `file` has `content`, as the class `reference` if that is given."""
+    with tempfile.TemporaryDirectory() as folder:
+        for configuration in file.parent.glob("configuration.*"):
+            shutil.copyfile(configuration, Path(folder, configuration.name))
+        Path(folder, file.name).write_bytes(content)
+        with _running():
+            from neuralforecast import core
+
+            classes = dict.fromkeys(core.MODEL_FILENAME_DICT, reference) if reference else {}
+            with mock.patch.dict(core.MODEL_FILENAME_DICT, classes):
+                loaded = core.NeuralForecast.load(folder)
+    # A column that any model of the folder embeds is encoded for all of them.
+    loaded._has_categorical = lambda: bool(loaded.categorical_vocab_)
+    return loaded
 
 
 class Upstream:
-    """The saved models, which return a distribution's parameters. `variates` has each model's draws, for every call."""
+    """`variates` has the model's draws, for every call. A distribution gives its mean and parameters, unsampled."""
 
-    def __init__(self, folder: Path, precision: Precision, variates: Sequence[Sequence[np.ndarray]]) -> None:
-        self._forecaster = load_upstream(folder)
-        self._wide = precision is Precision.FLOAT64
-        self._runs = [Run() for _ in variates]
-        for number, model in enumerate(self._forecaster.models):
-            model.trainer_kwargs = _TRAINER | {"precision": "64-true" if self._wide else "32-true"}
-            if model.loss.is_distribution_output and not model.loss.return_params:
-                model.loss.return_params = True
-                model.loss.output_names += model.loss.param_names
-            if _window_grew(model):
-                model.inference_input_size = model.input_size
-            if self._wide:
-                _widen(model)
-            model.forward = self._scripted(model.forward, number, Script(variates[number]))
+    def __init__(self, forecaster: Any, precision: Precision, variates: Sequence[np.ndarray]) -> None:
+        self._forecaster, self._wide, self._run = forecaster, precision is Precision.FLOAT64, Run()
+        (model,) = forecaster.models
+        model.trainer_kwargs = _TRAINER | {"precision": "64-true" if self._wide else "32-true"}
+        if model.loss.is_distribution_output:
+            without_samples(model.loss)
+        if self._wide:
+            _widen(model)
+        model.forward = self._scripted(model.forward, Script(variates))
 
-    def predict(self, frames: Mapping[str, Any]) -> tuple[pd.DataFrame, list[Run]]:
-        """The forecasts, and a run for each model that holds the selections it made."""
-        self._runs = [Run() for _ in self._runs]
-        with _quiet():
-            return self._forecaster.predict(**frames), self._runs
+    def predict(self, frames: Mapping[str, Any]) -> tuple[pd.DataFrame, Run]:
+        """The forecasts, with suffixes for the names of their columns, and a run that holds the selections made."""
+        self._run = Run()
+        with _running(), float32_margins():
+            forecasts = self._forecaster.predict(**frames)
+        table = forecasts if isinstance(forecasts, pd.DataFrame) else forecasts.to_pandas()
+        return table.set_axis(["series", "time", *self._forecaster.models[0].loss.output_names], axis=1), self._run
 
-    def _scripted(self, forward: Any, number: int, script: Script) -> Any:
+    def _scripted(self, forward: Any, script: Script) -> Any:
         def scripted(windows: Any) -> torch.Tensor:
             operations = Operations(script, 0, None, str)
             with operations, Widening(set(), str) if self._wide else contextlib.nullcontext():
                 output = forward(windows)
-            self._runs[number].choices += operations.choices
+            self._run.choices += operations.choices
             return output
 
         return scripted
-
-
-def _window_grew(model: Any) -> bool:
-    """Loading adds a step to the window of a recurrent model that has no option for it. It is judged as trained."""
-    has_option = "inference_input_size" in inspect.signature(type(model).__init__).parameters
-    return model.RECURRENT and not has_option and model.inference_input_size == model.input_size + 1
 
 
 def _widen(model: torch.nn.Module) -> None:
@@ -88,11 +96,14 @@ def _widen(model: torch.nn.Module) -> None:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def _running() -> Iterator[None]:
+    """Quietly. neuralforecast raises plain `Exception` too, so every kind counts as its refusal."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except Exception as error:
+        raise UpstreamError(f"neuralforecast raises {type(error).__name__}: {error}") from error
     finally:
         logging.disable(disabled)

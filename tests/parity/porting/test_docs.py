@@ -34,7 +34,8 @@ def test_the_guide_runs_as_printed(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     port, statuses = tmp_path / "dlinear_port.py", []
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", (DOCS / "porting.md").read_text(), re.S):
+    guide = (DOCS / "porting.md").read_text().partition("## Run your own model")[0]  # the tests of verify run that
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", guide, re.S):
         if language == "python":
             port.write_text("import jax.numpy as jnp\n" + with_method(port.read_text(), text))
             continue

@@ -1,9 +1,14 @@
 """Files as people save them give the clean file's table, or a message that names the cause."""
 
+import types
+
 import pandas as pd
 import pytest
 
-from parity.verify.tables import as_long, read_table
+from chronax.forecasting.frequency import Frequency
+from chronax.forecasting.schema import Schema
+from parity.verify.files import read_table
+from parity.verify.tables import TableReader
 
 CLEAN = "unique_id,ds,y\nNA,2024-01-12,1.5\nNA,2024-01-13,2.5\nb,2024-01-12,3.5\nb,2024-01-13,4.5\n"
 EXPECTED = [
@@ -18,12 +23,16 @@ def spelled(form):
     return CLEAN.replace("2024-01-12", form.format(12)).replace("2024-01-13", form.format(13))
 
 
-def rows(path, content=None, decimal=".", dated=True, **options):
+def reader(freq="D", columns=None, **options):
+    return TableReader(
+        Schema("unique_id", "ds", "y", Frequency.read(freq, from_pandas=True), **columns or {}), **options
+    )
+
+
+def rows(path, content=None, using=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_table(path, decimal=decimal)
-    long = as_long(table, id_col="unique_id", time_col="ds", target_col="y", dated=dated, **options)
-    return long[["unique_id", "ds", "y"]].to_numpy().tolist()
+    return (using or reader(**options)).frames(read_table(path), None)[0].to_numpy().tolist()
 
 
 SAME = {
@@ -36,13 +45,17 @@ SAME = {
     "blank columns": CLEAN.replace("\n", ",,\n"),
     "title": "Sales by shop\n\n" + CLEAN,
     "padded title": "Sales by shop,,\n" + CLEAN,
+    "title with a comma": "Sales, by shop\n" + CLEAN,
+    "empty column": CLEAN.replace("\n", ",\n").replace("y,\n", "y,note\n"),
+    "spaced names": CLEAN.replace("unique_id", "Unique Id"),
     "capitals": CLEAN.replace("unique_id,ds,y", "Unique_ID,DS,Y"),
     "day first": spelled("{}.01.2024"),
     "month first": spelled("1/{}/2024"),
     "month names": spelled("{} Jan 2024"),
     "digits": spelled("202401{}"),
-    "offsets": spelled("2024-01-{}T01:00+01:00"),
+    "offsets": spelled("2024-01-{}T00:00+01:00"),
     "wide": "date,NA,b\n2024-01-12,1.5,3.5\n2024-01-13,2.5,4.5\n",
+    "wide, with an empty column": "date,NA,c,b\n2024-01-12,1.5,,3.5\n2024-01-13,2.5,,4.5\n",
     "wide, from an index": ",NA,b\n2024-01-12,1.5,3.5\n2024-01-13,2.5,4.5\n",
 }
 
@@ -65,13 +78,52 @@ def test_parquet_with_the_dates_as_its_index(tmp_path):
 
 
 def test_counted_time(tmp_path):
-    assert rows(tmp_path / "data.csv", "ds,y\n1,1.5\n,\n2,2.5\n", dated=False) == [["y", 1, 1.5], ["y", 2, 2.5]]
+    assert rows(tmp_path / "data.csv", "ds,y\n1,1.5\n,\n2,2.5\n", freq=1) == [["y", 1, 1.5], ["y", 2, 2.5]]
     with pytest.raises(ValueError, match="counts time in integers, but 'ds' has '2024-01-12'"):
-        rows(tmp_path / "data.csv", CLEAN, dated=False)
+        rows(tmp_path / "data.csv", CLEAN, freq=1)
+
+
+def test_ids_and_categories_are_text(tmp_path):
+    content = "unique_id,ds,y,shop,day\n1.1,2024-01-12,1,01,01\n1.10,2024-01-12,2,02,2.0\n1.10,2024-01-13,2,2,2\n"
+    known = {"shop": {"01": 1, "02": 2}, "day": {1: 1, 2: 2}}
+    using = reader(columns={"hist": ("shop", "day"), "categories": known})
+    found = [(row[0], *row[3:]) for row in rows(tmp_path / "data.csv", content, using)]
+    assert found == [("1.1", "01", 1), ("1.10", "02", 2), ("1.10", "2", 2)]
+    assert using.notes == [
+        "Column 'shop' has 1 value that the model does not know, such as '2'. It knows ['01', '02']."
+    ]
+
+
+@pytest.mark.parametrize(("ids", "expected"), [(["9", "10"], [9, 10]), (["9", "09"], ["9", "09"])])
+def test_ids_are_integers_if_the_models_are(ids, expected, tmp_path):
+    stored = types.SimpleNamespace(ids=pd.Index([9, 10]), last_times=pd.DatetimeIndex([]))
+    content = "unique_id,ds,y\n" + "".join(f"{each},2024-01-12,1\n" for each in ids)
+    assert [row[0] for row in rows(tmp_path / "data.csv", content, stored=stored)] == expected
+
+
+@pytest.mark.parametrize("freq", ["D", "h"])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_times_across_a_change_of_clocks(freq, is_stored, tmp_path):
+    times = pd.date_range("2024-10-26" if freq == "D" else "2024-10-27", periods=5, freq=freq, tz="Europe/Berlin")
+    stored = types.SimpleNamespace(ids=pd.Index(["y"]), last_times=times) if is_stored else None
+    content = pd.DataFrame({"ds": times, "y": 1}).to_csv(index=False)
+    expected = times if is_stored else times.tz_localize(None) if freq == "D" else times.tz_convert(None)
+    assert [row[1] for row in rows(tmp_path / "data.csv", content, freq=freq, stored=stored)] == list(expected)
+
+
+def test_series_of_a_wide_file_start_and_end_where_their_values_do(tmp_path):
+    content = "date,NA,b\n2024-01-11,,3.5\n2024-01-12,1.5,4.5\n2024-01-13,2.5,\n"
+    earlier = [["b", time - pd.Timedelta(days=1), y] for _, time, y in EXPECTED[2:]]
+    assert rows(tmp_path / "data.csv", content) == EXPECTED[:2] + earlier
+
+
+def test_a_missing_column_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"The table lacks the columns \['price'\]"):
+        rows(tmp_path / "data.csv", CLEAN, columns={"futr": ("price",)})
 
 
 REFUSED = {
-    "title with a comma": ("Sales, by shop\n" + CLEAN, "more fields than its first line.*title"),
+    "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), "'1,5', which is not a plain number.*--decimal"),
     "empty": ("", "no line names two columns"),
     "no rows": ("unique_id,ds,y\n", "'ds' has no dates"),
     "same name twice": ("date,a,a\n2024-01-12,1,2\n", "'a' more than once"),
@@ -79,9 +131,10 @@ REFUSED = {
     "utf-16": (CLEAN.encode("utf-16"), "is not UTF-8 text"),
     "ambiguous dates": ("ds,y\n01/02/2024,1\n", "'01/02/2024', can be read as %d/%m/%Y or as %m/%d/%Y"),
     "mixed dates": (CLEAN.replace("b,2024-01-13", "b,13 Jan"), "has '13 Jan', which is not a date"),
-    "no times": (CLEAN.replace("ds", "day"), "no column 'ds'"),
-    "no ids": (CLEAN.replace("unique_id", "Unique Id"), "looks long, but has no column 'unique_id'"),
-    "other id": (CLEAN.replace("unique_id,ds", "shop,day"), "no column 'unique_id', so it was read as wide"),
+    "no times": (CLEAN.replace("ds", "day"), r"lacks the columns \['ds'\]"),
+    "no ids": (CLEAN.replace("unique_id", "shop"), "no column 'unique_id'.*'ds' has '2024-01-12' more than once"),
+    "ids left out": ("ds,y\n2024-01-12,1\n2024-01-12,2\n", "no column 'unique_id'.*Nor does it have one row for each"),
+    "other names": ("shop,day,y\na,2024-01-12,1\n", "no column 'unique_id'.*so it was read as wide"),
 }
 
 
