@@ -23,6 +23,7 @@ AROUND = ("scaler", "loss", *(f"{kind}_cat_embeddings" for kind in EXOGENOUS))
 # Constants that follow from the hyperparameters, and a loss that only validation reads.
 UNREAD = ("loss.quantiles", "loss.quantile_layer.integers", "valid_loss.")
 _SEVERAL_OUTPUTS = Change("3.0.0", "a multivariate model laid out several outputs otherwise", None)
+_LAST_STEP = Change("3.0.1", "a recurrent model forecast the last observation too", {"reads_last": False})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,13 +32,15 @@ class SavedModel:
 
     Attributes:
         file: with the values of `corrections` in its hyperparameters.
-        options, loss_options: the network's arguments, and those with which the loss is an older release's.
+        options: the network's arguments.
+        loss_options, older_settings: with which the loss and the `Settings` are an older release's.
     """
 
     file: ModelFile
     network: type[ForecastModel]
     options: Mapping[str, Any]
     loss_options: Mapping[str, Any]
+    older_settings: Mapping[str, Any]
     corrections: tuple[Correction, ...]
 
     @classmethod
@@ -57,7 +60,8 @@ class SavedModel:
             shared = [_SEVERAL_OUTPUTS] if options.get("n_series", 1) > 1 and loss.outputs > 1 else []
             options |= release.older_options(name, [*network.changes(saved), *shared])
             check_sizes(options, file.state, network)
-            return cls(file, network, options, older, corrections)
+            steps = release.older_options(name, [_LAST_STEP] if options.get("recurrent", network.recurrent) else [])
+            return cls(file, network, options, older, steps, corrections)
 
     def load(self) -> TrainedModel:
         with reading(self.file.path):
@@ -87,7 +91,8 @@ class SavedModel:
     def _build(self, rngs: nnx.Rngs) -> TrainedModel:
         saved, module = self.file.hyper_parameters, self.network(**{**self.options, "rngs": rngs})
         loss = saved_losses.read_loss(saved["loss"], rngs, **self.loss_options)
-        return TrainedModel(module, read_settings(saved, module), loss, saved["scaler_type"] or "identity", rngs=rngs)
+        settings = dataclasses.replace(read_settings(saved, module), **self.older_settings)
+        return TrainedModel(module, settings, loss, saved["scaler_type"] or "identity", rngs=rngs)
 
     @functools.cached_property
     def _state(self) -> dict[str, np.ndarray]:

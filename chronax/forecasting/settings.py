@@ -88,6 +88,7 @@ class Settings:
     suffixes: tuple[str, ...]  # of the forecast's columns
     quantiles: tuple[float, ...]
     training: Training
+    reads_last: bool = True  # if not, a recurrent network reads its own forecast of the last observation
 
 
 def model_class(name: str, ports: Mapping[str, type[ForecastModel]]) -> type[ForecastModel]:

@@ -126,7 +126,8 @@ class TrainedModel(nnx.Module):
 
     def _roll(self, windows: Windows, scaling: Scaling, level: jax.Array) -> jax.Array:
         """Forecasts a step at a time. It feeds back a distribution's mean, or the average of its quantiles."""
-        history = self.settings.history
+        unread = 0 if self.settings.reads_last else 1
+        history = self.settings.history - unread
         graph, state = nnx.split(self.module)
         static = {"stat_exog": windows["stat_exog"]}
         timed: dict[str, Any] = {key: value for key, value in windows.items() if key not in static}
@@ -142,7 +143,7 @@ class TrainedModel(nnx.Module):
         fed, first = step(jax.tree.map(lambda x: x[:, :history], timed), None)
         later = jax.tree.map(lambda x: x[:, history:, None].swapaxes(0, 1), timed)
         _, rest = jax.lax.scan(lambda fed, inputs: step(inputs | {"insample_y": fed[0]}, fed[1]), fed, later)
-        return jnp.concatenate([first[None], rest]).swapaxes(0, 1)
+        return jnp.concatenate([first[None], rest])[unread:].swapaxes(0, 1)
 
 
 def _embed(x: jax.Array, tables: nnx.List) -> jax.Array:

@@ -15,6 +15,7 @@ class DeepAR(RecurrentForecaster):
     The default of three outputs is for Student's t.
     """
 
+    recurrent = True
     feature_order = ("hist_exog", "futr_exog", "stat_exog")
     unread_options = ("trajectory_samples",)
 
@@ -60,7 +61,7 @@ class DeepAR(RecurrentForecaster):
             "forecasts as the model did before it was saved."
         )
         window = saved["input_size"] if saved["input_size"] > 0 else 3 * saved["h"]
-        grows = saved["inference_input_size"] in (window + 1, window + 2)  # migration loads it once
+        grows = saved["inference_input_size"] == window + 1
         return [Correction(reason, {"inference_input_size": None})] if grows else []
 
     @classmethod

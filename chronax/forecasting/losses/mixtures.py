@@ -91,8 +91,8 @@ class GMM(Mixture):
 class PMM(Mixture):
     """Of Poisson distributions."""
 
-    def __init__(self, n_components: int = 10, *, least_rate: float = 1e-3, **options: bool) -> None:
-        super().__init__(Poisson(least_rate=least_rate), ["lambda"], n_components, **options)
+    def __init__(self, n_components: int = 10, **options: bool) -> None:
+        super().__init__(Poisson(least_rate=1e-3), ["lambda"], n_components, **options)
 
 
 class NBMM(Mixture):

@@ -26,7 +26,6 @@ CHANGES = {
         Change("3.1.0", "its first knot was positive", {"form": "positive"}),
         Change("3.0.0", "its knots and tails came from absolute values", {"form": "absolute"}),
     ],
-    "PMM": [Change("3.0.0", "its rates had no floor", {"least_rate": 0.0})],
 }
 
 

@@ -109,6 +109,17 @@ def test_losses_that_changed(name, release, trait, value, nf, train, counts):
     assert (type(loss), getattr(loss, trait)) == (getattr(losses, name), value)
 
 
+def test_a_recurrent_model_that_forecast_the_last_observation(train, counts):
+    """So that release's forecast is today's, of a series without its last row, from the second step on."""
+    options = {"encoder_hidden_size": 4, "recurrent": True, "scaler_type": "identity", "input_size": 4}
+    folder, fitted = train([("GRU", options)], df := counts.assign(y=np.sin(counts["y"])))
+    fitted.models[0].inference_input_size -= 1
+    expected = fitted.predict(df[df["ds"] < "2024-03-01"], h=4).query("ds > '2024-03-01'")
+    then, today = (chronax.load(folder, release=release).predict(df)["GRU"] for release in ("3.0.0", "3.0.1"))
+    np.testing.assert_allclose(then, expected["GRU"], 0, 1e-6)
+    assert not np.allclose(today, then, 0, 1e-4)
+
+
 def test_what_cannot_be_computed_again_is_refused(saved):
     with pytest.raises(ValueError, match=r"DeepAR_0.safetensors cannot be run: before neuralforecast 3\.0\.0"):
         chronax.load(saved("recurrent")[0], release="2.0.1")
