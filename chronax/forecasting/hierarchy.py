@@ -5,9 +5,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from flax import nnx
 from numpy.typing import ArrayLike
+from utilsforecast.processing import assign_columns, copy_if_pandas
 
 from chronax.forecasting.forecaster import Forecaster
 from chronax.forecasting.losses import Distribution
@@ -23,12 +23,12 @@ def reconcile(
     level: Sequence[float] = (80, 90),
     num_samples: int = 1000,
     seed: int = 0,
-    **frames: Any,
-) -> pd.DataFrame:
+    **arguments: Any,
+) -> Any:
     """Each model's mean, median and intervals at `level`, after HINT has reconciled `num_samples` of its samples.
 
-    The rows of `S` are the series, in the order of `forecaster.predict(**frames)`. A series' samples are evenly spaced
-    quantiles of its distribution, so every model must have a distribution as its loss.
+    The rows of `S` are the series, in the order of `forecaster.predict(**arguments)`. A series' samples are evenly
+    spaced quantiles of its distribution, so every model must have a distribution as its loss.
     """
     at_least(1, num_samples=num_samples)
     if not all(0 < width < 100 for width in level):
@@ -37,14 +37,15 @@ def reconcile(
         raise ValueError(f"HINT draws from a distribution, and {others[0]} has none. Fit it with one as its loss.")
     hint = HINT(S, reconciliation, rngs=nnx.Rngs(seed))
     grid = ((np.arange(num_samples) + 0.5) / num_samples).tolist()
-    table = forecaster.predict(**frames, quantiles=grid)
+    table = forecaster.predict(**arguments, quantiles=grid)
     widths = sorted(set(level))
     quantiles = {"-median": 0.5}
     quantiles |= {f"-lo-{width}": (100 - width) / 200 for width in reversed(widths)}
     quantiles |= {f"-hi-{width}": (100 + width) / 200 for width in widths}
-    columns: dict[str, np.ndarray] = {}
+    keys, h = list(table.columns[:2]), arguments.get("h") or forecaster.h
+    result = copy_if_pandas(table[keys])
     for name in forecaster.models:
-        samples = table[[f"{name}_ql{quantile}" for quantile in grid]].to_numpy().reshape(-1, forecaster.h, num_samples)
+        samples = table[[f"{name}_ql{quantile}" for quantile in grid]].to_numpy().reshape(-1, h, num_samples)
         values = np.asarray(hint.forecast(jnp.asarray(samples), list(quantiles.values()))).reshape(len(table), -1)
-        columns |= {name + suffix: column for suffix, column in zip(["", *quantiles], values.T, strict=True)}
-    return table.iloc[:, :2].assign(**columns)
+        result = assign_columns(result, [name + suffix for suffix in ("", *quantiles)], values)
+    return result

@@ -56,12 +56,6 @@ def test_an_informer_with_one_head_warns(nf, make_shops, tmp_path):
         chronax.load(tmp_path)
 
 
-def test_every_ported_model_is_tried(saved):
-    folders = [saved(name)[0] for name in ("direct", "recurrent", "multivariate", "informer")]
-    tried = {type(model.module).__name__ for folder in folders for model in load(folder).models.values()}
-    assert tried == {name for name, value in vars(chronax.models).items() if isinstance(value, type)}
-
-
 def test_new_shuffled_series_with_unseen_categories_and_masked_rows(saved, nf, make_shops, assert_same_forecasts):
     folder, _ = saved("recurrent")
     frames = make_shops([14, 9, 20, 3], seed=1)

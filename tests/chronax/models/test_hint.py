@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from flax import nnx
 
@@ -57,6 +58,16 @@ def test_the_seed_decides_the_bootstrap(trained):
     first, again, other = (reconcile(loaded, S, "BottomUp", num_samples=50, seed=seed) for seed in (1, 1, 2))
     assert first.equals(again)
     assert not first.equals(other)
+
+
+def test_a_mixture_on_a_polars_frame_and_a_longer_horizon(nf, make_shops, tmp_path):
+    df = make_shops([20, 20, 20])["df"][["unique_id", "ds", "y"]]
+    options = {"hidden_size": 4, "loss": nf.losses.GMM(n_components=2), "scaler_type": "standard"}
+    nf.fit([("MLP", options)], df).save(str(tmp_path))
+    forecasts = reconcile(chronax.load(tmp_path), S, "MinTraceWLS", num_samples=200, df=pl.from_pandas(df), h=5)
+    assert forecasts.columns[2:] == ["MLP", "MLP-median", "MLP-lo-90", "MLP-lo-80", "MLP-hi-80", "MLP-hi-90"]
+    total, first, second = forecasts["MLP"].to_numpy().reshape(3, 5)
+    np.testing.assert_allclose(total, first + second, rtol=1e-5)
 
 
 def test_neuralforecast_cannot_save_hint(trained, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 
 import chronax
+from chronax.models.base import ForecastModel
 from parity.report import Status
 from parity.verify.verification import verify
 
@@ -52,6 +53,8 @@ RECIPES = {
     "XLinear": MONTH | TWO | {"hidden_size": 6, "temporal_ff": 7, "channel_ff": 6},
     "xLSTM": ALL | DECODER | {"encoder_n_blocks": 3, "decoder_activation": "Mish"},
 }
+# Those whose trained weights depend on a bug of neuralforecast's.
+BUGGED = {"Autoformer", "KAN", "NBEATSx", "RMoK", "RNN", "SOFTS", "TiDE", "TimeMixer Fourier", "TSMixer"}
 RANDOM = ["TimeMixer convolution"]  # each side draws its own convolution
 
 
@@ -107,6 +110,15 @@ def test_a_saved_model_passes_parity_verify(label, trained):
     folder, frames = trained(label)
     result = verify(folder, frames["df"], frames["static_df"], cutoffs=2)
     assert result.status is Status.PARITY, result.models[0].report
+    assert ("depend on an upstream bug" in str(result.models[0].report)) == (label in BUGGED)
+
+
+def test_every_network_is_tried_here_or_in_a_shared_folder(saved):
+    folders = [saved(name)[0] for name in ("direct", "recurrent", "multivariate", "informer")]
+    shared = {file.stem.partition("_")[0] for folder in folders for file in folder.glob("*_0.safetensors")}
+    classes = {name: kind for name, kind in vars(chronax.models).items() if isinstance(kind, type)}
+    networks = {name for name, kind in classes.items() if issubclass(kind, ForecastModel)}
+    assert shared | {label.split()[0] for label in RECIPES} == networks
 
 
 @pytest.mark.parametrize("label", RANDOM)

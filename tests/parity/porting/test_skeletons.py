@@ -110,15 +110,14 @@ def test_initial_values_that_a_model_replaces_are_pointed_out(start, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["DLinear", "DeepAR", "TCN", "TiDE", "TSMixer"])
-def test_a_skeleton_loads_a_model_saved_with_the_default_options(start, nf, make_shops, tmp_path, monkeypatch, name):
+def test_a_skeleton_loads_a_model_saved_with_the_default_options(start, nf, make_shops, tmp_path, name):
     start(name)
     skeleton = getattr(sys.modules[f"{name.lower()}_port"], name)
-    monkeypatch.setattr(chronax.models, name, skeleton)
     df = make_shops([20, 20])["df"][["unique_id", "ds", "y"]]
     fitted = nf.fit([(name, {"n_series": 2} if name == "TSMixer" else {})], df)
     fitted.save(str(tmp_path / "saved"))
     with warnings.catch_warnings(action="ignore"):
-        network = chronax.load(tmp_path / "saved").models[name].module
+        network = chronax.load(tmp_path / "saved", ports={name: skeleton}).models[name].module
     assert type(network) is skeleton
     assert (network.recurrent, network.n_series) == (name == "DeepAR", 2 if name == "TSMixer" else None)
 
