@@ -5,6 +5,7 @@ from flax import nnx
 
 from chronax import layers
 from chronax.layers.options import at_least
+from chronax.models.base import Change, Correction, Options
 from chronax.models.recurrent import RecurrentForecaster
 
 
@@ -14,7 +15,9 @@ class DeepAR(RecurrentForecaster):
     The default of three outputs is for Student's t.
     """
 
+    recurrent = True
     feature_order = ("hist_exog", "futr_exog", "stat_exog")
+    unread_options = ("trajectory_samples",)
 
     def __init__(
         self,
@@ -49,6 +52,21 @@ class DeepAR(RecurrentForecaster):
             activation=decoder_activation or "ReLU",
             rngs=rngs,
         )
+
+    @classmethod
+    def corrections(cls, saved: Options) -> list[Correction]:
+        """Its default window is saved with a recurrent model's extra step, which loading then adds again."""
+        reason = (
+            "is a DeepAR, to whose window NeuralForecast.load adds a step. chronax keeps the window of training, so it "
+            "forecasts as the model did before it was saved."
+        )
+        window = saved["input_size"] if saved["input_size"] > 0 else 3 * saved["h"]
+        grows = saved["inference_input_size"] == window + 1
+        return [Correction(reason, {"inference_input_size": None})] if grows else []
+
+    @classmethod
+    def changes(cls, saved: Options) -> list[Change]:
+        return [Change("3.0.0", "it forecast by sampling whole paths", None)]
 
     def _emit(self, states: jax.Array) -> jax.Array:
         return self.decoder(states)

@@ -9,6 +9,8 @@ from chronax.models.recurrent import RecurrentForecaster
 class LSTM(RecurrentForecaster):
     """An LSTM encoder and an MLP decoder. With `recurrent`, an LSTM alone, whose states are projected to `outputs`."""
 
+    unread_options = ("context_size",)
+
     def __init__(
         self,
         h: int,
@@ -45,4 +47,4 @@ class LSTM(RecurrentForecaster):
             rngs=rngs,
         )
         if not recurrent:
-            self._add_decoder(encoder_hidden_size, decoder_hidden_size, decoder_layers, decoder_activation, rngs)
+            self._add_head(encoder_hidden_size, decoder_hidden_size, decoder_layers, decoder_activation, rngs)

@@ -8,9 +8,11 @@ import numpy as np
 from flax import nnx
 
 from chronax.layers import Constant, Dropout, Linear
+from chronax.layers.flatten_head import FlattenHead
 from chronax.layers.initializers import Uniform
 from chronax.layers.options import at_least
 from chronax.layers.revin import EPSILON, RevIN
+from chronax.models.base import Change, ForecastModel, Options
 from chronax.models.dialects import dialect_named
 from chronax.models.inputs import read
 from chronax.models.patchtst.encoder import Encoder, EncoderLayer, PlainAttention, ResidualAttention, SelfAttention
@@ -46,38 +48,24 @@ class PatchEncoder(nnx.Module):
         return self.encoder(self.dropout(jax.lax.collapse(tokens, 0, 2))).reshape(tokens.shape)
 
 
-class Head(nnx.Module):
-    """One linear map from all of a series' tokens: `[B, N, P, D]` -> `[B, N, size]`."""
-
-    def __init__(self, features: int, size: int, *, dropout: float, rngs: nnx.Rngs) -> None:
-        self.linear = Linear(features, size, rngs=rngs)
-        self.dropout = Dropout(dropout, rngs=rngs)
-
-    def __call__(self, tokens: jax.Array) -> jax.Array:
-        return self.dropout(self.linear(jax.lax.collapse(tokens.mT, 2)))
-
-
 class Network(nnx.Module):
     """Normalises, cuts patches, encodes them, and restores the scale: `[B, L, N]` -> `[B, size, N]`."""
 
-    def __init__(self, revin: RevIN | None, backbone: PatchEncoder, head: Head, *, stride: int) -> None:
+    def __init__(self, revin: RevIN | None, backbone: PatchEncoder, head: FlattenHead, *, stride: int) -> None:
         self.stride = stride
         self.revin_layer = revin
         self.backbone = backbone
         self.head = head
 
     def __call__(self, y: jax.Array) -> jax.Array:
-        if self.revin_layer is None:
-            return self._forecast(y)
-        statistics = self.revin_layer.statistics(y)
-        return self.revin_layer(self._forecast(self.revin_layer(y, statistics)), statistics, inverse=True)
+        return self._forecast(y) if self.revin_layer is None else self.revin_layer.around(self._forecast, y)
 
     def _forecast(self, y: jax.Array) -> jax.Array:
         patches = y.mT[..., patch_steps(y.shape[1], self.backbone.W_P.in_features, self.stride)]
         return self.head(self.backbone(patches)).mT
 
 
-class PatchTST(nnx.Module):
+class PatchTST(ForecastModel):
     """Univariate windows -> `[B, h, outputs]`.
 
     Two options keep neuralforecast's names but do not do what they say. The norm is always a batch norm, and
@@ -147,9 +135,18 @@ class PatchTST(nnx.Module):
                 Dropout(dropout, rngs=rngs),
                 Encoder([layer() for _ in range(encoder_layers)]),
             ),
-            Head(patches * hidden_size, h * outputs, dropout=head_dropout, rngs=rngs),
+            FlattenHead(patches * hidden_size, h * outputs, dropout=head_dropout, rngs=rngs),
             stride=stride,
         )
+
+    @classmethod
+    def upstream_bugs(cls, options: Options) -> list[str]:
+        return ["With res_attention=False, its attention dropout stays on in eval mode, so forecasts are random."]
+
+    @classmethod
+    def changes(cls, saved: Options) -> list[Change]:
+        drops = saved["attn_dropout"] and not saved["res_attention"]
+        return [Change("3.0.1", "its attention dropout was off in eval mode", {"dialect": "default"})] if drops else []
 
     def __call__(self, windows: Windows) -> jax.Array:
         y = read(windows, "insample_y", None, self.input_size, 1)
