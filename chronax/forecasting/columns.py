@@ -50,9 +50,9 @@ def is_point(model: TrainedModel) -> bool:
     return model.loss.outputs == 1 and not isinstance(model.loss, losses.Distribution | losses.IQLoss)
 
 
-def check_request(name: str, model: TrainedModel, request: Request) -> None:
+def check_request(name: str, model: TrainedModel, request: Request | None) -> None:
     """A model of fixed quantiles has no others."""
-    if not isinstance(model.loss, losses.MQLoss) or is_point(model):
+    if not request or not isinstance(model.loss, losses.MQLoss) or is_point(model):
         return
     trained = sorted(round(quantile, 6) for quantile in model.loss.quantiles)
     if any(round(quantile, 6) not in trained for quantile in request.quantiles):

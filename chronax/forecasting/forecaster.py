@@ -21,8 +21,8 @@ from chronax.forecasting.inference import forecast
 from chronax.forecasting.model_file import SavedModel
 from chronax.forecasting.panel import Panel
 from chronax.forecasting.releases import Release
+from chronax.forecasting.scores import Scores
 from chronax.forecasting.tables import Frame, as_frame
-from chronax.forecasting.weights import digest
 from chronax.forecasting.windows import WindowSet, last_windows, training_windows
 from chronax.forecasting.writing import write_folder
 from chronax.layers.options import at_least, choose
@@ -65,11 +65,10 @@ class Forecaster:
         with reading(folder.path / f"{CONFIGURATION}.json"):
             self.h: int = saved["h"]
             self.schema = configuration.read_schema(saved, [m.settings for m in self.models.values()], self.release)
-            self._conformal = self._first_conformal = configuration.read_conformal(saved)
+            self._saved_scores = configuration.read_conformal(saved)
         with reading(folder.path / f"{DATASET}.safetensors"):
             self.stored = configuration.stored_panel(saved, folder.dataset, self.schema)
-        # The weights that each model had when its conformal scores were measured.
-        self._scored = {name: digest(model) for name, model in self.models.items() if self._conformal}
+        self._scores = Scores(self._saved_scores, self.models)
         self.release.warn()
         for each in self.saved.values():
             for correction in each.corrections:
@@ -96,7 +95,11 @@ class Forecaster:
         a distribution's parameters, if its loss does not already. `seed` replaces the `random_seed` of a model.
         """
         schema, request, h = self.schema, read_request(level, quantiles), self._horizon(h)
-        scores = {name: self._answer(name, request, h) for name in self.models} if request else {}
+        scores = {
+            name: self._scores.of(name, each, h) for name, each in self.models.items() if request and is_point(each)
+        }
+        for name, model in self.models.items():
+            check_request(name, model, request)
         panel = self.read(df, static_df)
         if len(panel.ids) * h > MOST_FORECASTS:
             raise ValueError(f"{len(panel.ids):,} series of h={h:,} steps are more than {MOST_FORECASTS:,} forecasts.")
@@ -105,7 +108,7 @@ class Forecaster:
         table = {schema.id_col: panel.ids.repeat(h), schema.time_col: times}
         for name, model in self.models.items():
             columns = self._columns(name, panel, future, h, request, return_params=return_params, seed=seed)
-            if request and (conformal := scores[name]):
+            if request and (conformal := scores.get(name)):
                 (suffix,) = model.settings.suffixes
                 columns = conformal.intervals(name + suffix, panel.ids, columns[suffix], request)
             table |= {name + suffix: column.astype(np.float32).ravel() for suffix, column in columns.items()}
@@ -180,9 +183,9 @@ class Forecaster:
         """
         if not (names := [name for name, model in self.models.items() if is_point(model)]):
             raise ValueError(f"Conformal scores are for models that forecast one value, unlike {list(self.models)}.")
-        panel, old = frames.read_panel(self.schema, df, static_df, reach=None), self._present_conformal()
+        panel, old = frames.read_panel(self.schema, df, static_df, reach=None), self._scores.still_true(self.models)
         given = {"n_windows": n_windows, "step": step, "method": method, "ids": panel.ids, "errors": {}}
-        usual = self._conformal or Conformal("conformal_distribution", 2, 1, pd.Index([]))
+        usual = old or Conformal("conformal_distribution", 2, 1, pd.Index([]))
         new = dataclasses.replace(usual, **{key: value for key, value in given.items() if value is not None})
         errors = {}
         for name in names:
@@ -192,8 +195,7 @@ class Forecaster:
             errors = {**old.errors, **errors}
         elif old and (lost := [name for name in self._folder.named if name in old.errors and name not in self.models]):
             raise ValueError(f"The scores of {lost} are for other series or windows. Load those too, to replace them.")
-        self._conformal = dataclasses.replace(new, errors=errors)
-        self._scored = {name: digest(model) for name, model in self.models.items()}
+        self._scores = Scores(dataclasses.replace(new, errors=errors), self.models)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the folder that was loaded, with the models' present weights, for `NeuralForecast.load`.
@@ -205,7 +207,7 @@ class Forecaster:
                 f"Only the models that were loaded, {list(self.saved)}, can be saved: {list(self.models)}."
             )
         files = self._folder.side_files
-        if (conformal := self._present_conformal()) is not self._first_conformal:
+        if (conformal := self._scores.still_true(self.models)) is not self._saved_scores:
             files = configuration.with_conformal(files, conformal)
         if self.release.named:
             files = configuration.with_release(files, self.release.named)
@@ -257,28 +259,3 @@ class Forecaster:
     def _point(self, name: str, panel: Panel, future: Columns) -> np.ndarray:
         (column,) = self._columns(name, panel, future, self.h).values()
         return column
-
-    def _answer(self, name: str, request: Request, h: int) -> Conformal | None:
-        """Refuses a request that the model cannot answer. Returns the scores for it, if its own outputs will not do."""
-        model = self.models[name]
-        check_request(name, model, request)
-        if not is_point(model):
-            return None
-        need = f"{name} forecasts a single value, so level and quantiles need conformal scores"
-        if self._conformal is None or name + model.settings.suffixes[0] not in self._conformal.errors:
-            raise ValueError(f"{need}, and the folder has none for it. Compute them with calibrate(df).")
-        if self._scored.get(name) != digest(model):
-            raise ValueError(f"{need}, and its weights have changed since they were measured. Call calibrate(df).")
-        if h != self.h:
-            raise ValueError(f"{need}, and they cover {self.h} steps, not h={h}.")
-        return self._conformal
-
-    def _present_conformal(self) -> Conformal | None:
-        """The scores, without those of weights that have changed."""
-        if self._conformal is None:
-            return None
-        changed = {name: model for name, model in self.models.items() if self._scored.get(name) != digest(model)}
-        stale = {name + suffix for name, model in changed.items() for suffix in model.settings.suffixes}
-        errors = {column: values for column, values in self._conformal.errors.items() if column not in stale}
-        is_whole = len(errors) == len(self._conformal.errors)
-        return self._conformal if is_whole else dataclasses.replace(self._conformal, errors=errors)

@@ -14,7 +14,7 @@ from chronax.forecasting.panel import MASK, WEIGHT, Panel
 from chronax.forecasting.schema import Schema
 from chronax.forecasting.tables import Frame, describe, others, place, polars_types, select
 
-_STEPS_TRIED = 1000  # to see whether a frame has the model's frequency
+_STEPS_TRIED = 100  # to see whether a frame has the model's frequency
 
 
 def read_panel(schema: Schema, df: Frame, static_df: Frame | None, *, reach: int | None) -> Panel:

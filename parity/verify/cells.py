@@ -14,6 +14,19 @@ def is_text(column: pd.Series) -> bool:
     return pd.api.types.is_string_dtype(column) and not isinstance(column.dtype, pd.CategoricalDtype)
 
 
+def has_digits(column: pd.Series) -> bool:
+    return bool((column.str.contains(r"\d", na=False) if is_text(column) else column.notna()).any())
+
+
+def starts_with_date(column: pd.Series) -> bool:
+    """A plain number is not taken for one, though it may spell a year."""
+    if not is_text(column) or column.isna().all():
+        return pd.api.types.is_datetime64_any_dtype(column)
+    first = column.dropna().iloc[0]
+    with warnings.catch_warnings(action="ignore"):
+        return not re.fullmatch(r"-?\d*[.,]?\d*", first) and guess_datetime_format(first) is not None
+
+
 def numbers(column: pd.Series, decimal: str) -> pd.Series:
     """A column that is not text is left as it is. True and false are 1 and 0."""
     if not is_text(column):
@@ -24,7 +37,8 @@ def numbers(column: pd.Series, decimal: str) -> pd.Series:
     values = pd.to_numeric(plain, errors="coerce")
     if (unread := values.isna() & text.notna()).any():
         found, other = column[unread].iloc[0], "," if decimal == "." else "."
-        advice = f" If {other!r} is its decimal mark, say so with --decimal." if other in found else ""
+        marks = f" If {other!r} is its decimal mark, say so with --decimal. If it separates thousands, remove it."
+        advice = marks if other in found else ""
         raise ValueError(f"Column {column.name!r} has {found!r}, which is not a plain number.{advice}")
     return values.astype("int64" if pd.api.types.is_integer_dtype(values) and not values.hasnans else "float64")
 

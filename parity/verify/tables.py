@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,7 +46,8 @@ class TableReader:
         """One series, if the model reads other columns than its target. Or else wide: a column is a series."""
         schema = self.schema
         lacks = f"The table has no column {schema.id_col!r}. Its columns are {list(table)}"
-        times = table[schema.time_col if schema.time_col in table else table.columns[0]]
+        dated = (name for name, column in table.items() if not schema.freq.counted and cells.starts_with_date(column))
+        times = table[schema.time_col if schema.time_col in table else next(dated, table.columns[0])]
         if (again := times.duplicated() & times.notna()).any():
             raise ValueError(
                 f"{lacks}. Nor does it have one row for each time, as a wide table does: {times.name!r} has "
@@ -53,13 +55,15 @@ class TableReader:
             )
         if len(schema.temporal) > 1:
             return table.assign(**{schema.id_col: schema.target_col})
+        if spare := [name for name, column in table.items() if name != times.name and not cells.has_digits(column)]:
+            self.notes.append(f"The columns {spare} hold no numbers, and were left out.")
         try:
-            wide = table.drop(columns=times.name).set_axis(self._times(times).rename(schema.time_col))
+            wide = table.drop(columns=[times.name, *spare]).set_axis(self._times(times).rename(schema.time_col))
             wide = pd.DataFrame({name: cells.numbers(column, self.decimal) for name, column in wide.items()})
         except ValueError as error:
             raise ValueError(f"{error} {lacks}, so it was read as wide: times, then a column a series.") from error
-        if empty := [name for name, column in wide.items() if column.isna().all()]:
-            self.notes.append(f"The columns {empty} are empty, and were left out.")
+        if wide.empty:
+            raise ValueError(f"{lacks}. None of them holds a series of numbers.")
         wide = wide.sort_index()
         has_begun_and_not_ended = wide.ffill().notna() & wide.bfill().notna()
         long = wide.melt(value_name="\0value", ignore_index=False)[has_begun_and_not_ended.to_numpy().ravel("F")]
@@ -89,8 +93,11 @@ class TableReader:
     def _categories(self, column: pd.Series, known: dict[Any, int]) -> pd.Series:
         """As text, or as numbers if those that the model knows are."""
         if cells.is_text(column):
-            is_named = any(isinstance(value, str) for value in known)
-            column = column.astype(object) if is_named else cells.numbers(column, self.decimal)
+            if spelled := {_composed(value): value for value in known if isinstance(value, str)}:
+                found = {x: x if x in known else spelled.get(_composed(x), x) for x in column.dropna().unique()}
+                column = column.map(found).astype(object)
+            else:
+                column = cells.numbers(column, self.decimal)
             if all(isinstance(value, bool) for value in known) and column.isin([0, 1]).all():
                 column = column.astype(bool)
         if unseen := [value for value in column.dropna().unique().tolist() if value not in known]:
@@ -104,6 +111,11 @@ class TableReader:
         if self.schema.freq.counted:
             return cells.counts(column)
         return cells.dates(column, self.date_format, self.stored and self.stored.last_times.tz)
+
+
+def _composed(text: str) -> str:
+    """An accented letter can be saved as one character or as two."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _with_names(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

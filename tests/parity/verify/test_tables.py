@@ -56,6 +56,8 @@ SAME = {
     "offsets": spelled("2024-01-{}T00:00+01:00"),
     "wide": "date,NA,b\n2024-01-12,1.5,3.5\n2024-01-13,2.5,4.5\n",
     "wide, with an empty column": "date,NA,c,b\n2024-01-12,1.5,,3.5\n2024-01-13,2.5,,4.5\n",
+    "wide, with remarks": "date,NA,note,b\n2024-01-12,1.5,checked,3.5\n2024-01-13,2.5,,4.5\n",
+    "wide, with the dates last": "NA,b,date\n1.5,3.5,2024-01-12\n2.5,4.5,2024-01-13\n",
     "wide, from an index": ",NA,b\n2024-01-12,1.5,3.5\n2024-01-13,2.5,4.5\n",
 }
 
@@ -81,6 +83,11 @@ def test_counted_time(tmp_path):
     assert rows(tmp_path / "data.csv", "ds,y\n1,1.5\n,\n2,2.5\n", freq=1) == [["y", 1, 1.5], ["y", 2, 2.5]]
     with pytest.raises(ValueError, match="counts time in integers, but 'ds' has '2024-01-12'"):
         rows(tmp_path / "data.csv", CLEAN, freq=1)
+
+
+def test_an_accent_matches_however_it_is_saved(tmp_path):
+    using = reader(columns={"hist": ("shop",), "categories": {"shop": {"caf\u00e9": 1}}})
+    assert rows(tmp_path / "data.csv", "unique_id,ds,y,shop\na,2024-01-12,1,cafe\u0301\n", using)[0][3] == "caf\u00e9"
 
 
 def test_ids_and_categories_are_text(tmp_path):
@@ -134,7 +141,7 @@ REFUSED = {
     "no times": (CLEAN.replace("ds", "day"), r"lacks the columns \['ds'\]"),
     "no ids": (CLEAN.replace("unique_id", "shop"), "no column 'unique_id'.*'ds' has '2024-01-12' more than once"),
     "ids left out": ("ds,y\n2024-01-12,1\n2024-01-12,2\n", "no column 'unique_id'.*Nor does it have one row for each"),
-    "other names": ("shop,day,y\na,2024-01-12,1\n", "no column 'unique_id'.*so it was read as wide"),
+    "other names": ("shop,day,y\na1,2024-01-12,1\n", "no column 'unique_id'.*so it was read as wide"),
 }
 
 
