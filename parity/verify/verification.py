@@ -179,6 +179,8 @@ class _ModelCheck:
                 parts.append(part.assign(near_tie=forecasts.near_tie(exact_run, rough_run), **units))
         table = pd.concat(parts, ignore_index=True)
         report.notes += forecasts.deliberate_difference(table, reasons)
+        if variates:
+            report.notes.append("The model draws at random in eval mode. neuralforecast was given chronax's draws.")
         if parameters:
             report.notes.append("neuralforecast samples its quantiles, so the mean and the parameters were compared.")
         if (precision := self._saved.file.hyper_parameters.get("precision")) not in (None, 32, "32", "32-true"):

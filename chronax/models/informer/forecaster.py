@@ -63,10 +63,9 @@ class Informer(InformerBase, ForecastModel):
 
     @classmethod
     def upstream_bugs(cls, options: Options) -> list[str]:
-        return [
-            "Its attention merges the heads without a transpose, which mixes features with time steps.",
-            "Its distilling convolution pads by two steps for one, which lengthens the sequence.",
-        ]
+        merges = "Its attention merges the heads without a transpose, which mixes features with time steps."
+        pads = "Its distilling convolution pads by two steps for one, which lengthens the sequence."
+        return [merges] * (options["n_head"] > 1) + [pads] * (options["distil"] and options["encoder_layers"] > 1)
 
     @classmethod
     def corrections(cls, saved: Options) -> list[Correction]:
