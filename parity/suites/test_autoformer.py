@@ -7,25 +7,8 @@ import torch
 from hypothesis import strategies as st
 
 import parity
-from parity.suites.forecasters import FULL_SIZE, Config, configs, fails_upstream, forecaster, reference
+from parity.suites.forecasters import FULL_SIZE, Config, configs, fails_upstream, forecaster
 from parity.suites.patching import named, replace_calls
-
-
-def selecting_once(c: Config) -> Any:
-    """The reference calls `topk` on one tensor for its values and again for its indices. Here one call serves both.
-
-    That changes no result. At a tie, the gate hands the port's one selection to one call, and the two must agree.
-    """
-
-    def once(block: Any, arguments: Any, scores: Any, *args: Any, **options: Any) -> Any:
-        if not hasattr(scores, "selection"):
-            scores.selection = torch.topk(scores, *args, **options)
-        return scores.selection
-
-    model = reference("Autoformer")(c)
-    for block in named(model, "AutoCorrelation"):
-        replace_calls(block, torch.topk, once)
-    return model
 
 
 def give_the_length(model: Any, c: Config) -> None:
@@ -69,7 +52,6 @@ model = forecaster(
         MovingAvg_window=[3, 25],
     ),
     examples=[TINY | {"h": 5, "input_size": 6}],  # the decoder is longer than the encoder
-    reference=selecting_once,
     deviations=[ODD_LENGTHS],
 )
 
@@ -77,7 +59,6 @@ neuralforecast_dialect = forecaster(
     "Autoformer",
     dialect="neuralforecast",
     configs=st.just(TINY | {"h": 3, "input_size": 7}),
-    reference=selecting_once,
     full_size=FULL_SIZE | {"batch": 2, "futr_exog_size": 2},
 )
 

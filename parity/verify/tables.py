@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from parity.reporting.text import count
+from parity.core.words import count
 from parity.verify import cells
 
 MASK = "available_mask"

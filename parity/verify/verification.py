@@ -12,10 +12,10 @@ import polars as pl
 
 import chronax
 import parity
-from parity.isolation import isolated
-from parity.progress import track
-from parity.report import Fault, Report
-from parity.runs import Precision
+from parity.core.isolation import isolated
+from parity.core.numerics import Precision
+from parity.core.progress import track
+from parity.core.report import Fault, Report
 from parity.suites.positions import POSITION_TABLE
 from parity.verify import forecasts
 from parity.verify.origins import Origin, origins, some_series, spread

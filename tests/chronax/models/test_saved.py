@@ -9,7 +9,7 @@ from flax import nnx
 
 import chronax
 from chronax.models.base import ForecastModel
-from parity.report import Status
+from parity.core.report import Status
 from parity.verify.verification import verify
 
 neuralforecast = pytest.importorskip("neuralforecast")

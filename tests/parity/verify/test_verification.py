@@ -16,8 +16,8 @@ from chronax.forecasting import frames as reading
 from chronax.forecasting import scalers
 from chronax.models import nhits
 from parity.cli import main
-from parity.report import Report, Status
-from parity.runs import Choice, Run
+from parity.core.report import Report, Status
+from parity.core.runs import Choice, Run
 from parity.verify.forecasts import TIE, WIDE, judge_forecasts, near_tie
 from parity.verify.verification import verify
 
