@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import parity
 from chronax.forecasting import losses
 from chronax.forecasting.scalers import Scaling
+from parity.suites.distributions import exact_mean, flat_parameters, float32_margins
 from parity.suites.forecasters import Config
 from parity.suites.losses import SIZES, STEPS, arguments, declare, inputs, upstream
-from parity.verify.distributions import exact_mean, flat_parameters, float32_margins
 
 MIXTURE: dict[str, Any] = SIZES | {"n_components": [1, 3], "weighted": [False, True]}
 JOINT: dict[str, Any] = MIXTURE | {"batch_correlation": [False, True], "horizon_correlation": [False, True]}

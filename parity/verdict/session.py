@@ -135,7 +135,7 @@ class Session:
 
     def report(self) -> Report:
         tally, clean = self._tally, not self.faults
-        return Report(
+        report = Report(
             faults=list(self.faults),
             unchecked=[*self.unchecked, *(tally.shortfalls() if self.is_clean else ())],
             notes=list(self._notes),
@@ -147,8 +147,8 @@ class Session:
             excused=tally.excused.copy(),
             worst=dict(tally.worst),
             layers=list(tally.layers.values()),
-            **self._fields,
         )
+        return dataclasses.replace(report, **self._fields)
 
     def _examine(self, judge: Judge, expected: Expected, trial: Trial) -> Sequence[Verdict]:
         """Once there is a fault the status is settled, and further cases are only searched for other faults."""
@@ -217,8 +217,18 @@ def _advice(case: Case) -> str | None:
     return f"If the port need not take such values, say so: domains={{{pins}}}" if pins else None
 
 
+def continuing(report: Report | None = None) -> Session:
+    """A session that runs no cases, for a check with rules of its own. It starts with all that `report` holds."""
+    session, report = Session(Diagnosis(lambda judge, verdict, final: ())), report or Report()
+    session.add_faults(report.faults)
+    session.cannot_check(*report.unchecked)
+    session.note(*report.notes)
+    session.count(report.judged, report.set_aside.items(), report.layers)
+    kept = ("not_compared", "idle_weights", "unreached", "excused", "worst")
+    session.describe(**{name: getattr(report, name) for name in kept})
+    return session
+
+
 def unchecked(reason: str) -> Report:
     """The report of a check that could not start."""
-    session = Session(Diagnosis(lambda judge, verdict, final: ()))
-    session.cannot_check(reason)
-    return session.report()
+    return continuing(Report(unchecked=[reason])).report()

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from parity import ties
 from parity.backends.jax.program import Program
-from parity.backends.jax.randomness import sampler_of
 from parity.core.numerics import Precision
-from parity.core.report import Fault, LayerResult, Report
+from parity.core.report import Fault, LayerResult
 from parity.core.runs import Run
 from parity.core.tolerance import allowance
 from parity.core.words import count
+from parity.matching import ties
+from parity.verdict.session import Session
 
 TIE = "the reference's top-k is within float32 rounding of a tie at that cutoff"
 WIDE = "rounding alone moves the reference's forecast too far to judge it, as when a scaler meets a constant history"
@@ -27,12 +27,26 @@ _WINDOW = ["series", "cutoff", "column"]
 
 def port_variates(model: Any, batch: Any) -> list[np.ndarray] | None:
     """The numbers that `predict` draws for any block, or `None` if some are drawn for each window."""
-    program = Program(jax.make_jaxpr(lambda: model.forecast(batch, jax.random.key(model.settings.seed)))())
-    samplers = [sampler_of(step.equation) for step in program.draws]
-    if program.hidden_draws or any(sampler and sampler.family != "integer" for sampler in samplers):
+
+    def traced(windows: int) -> Program:
+        part = jax.tree.map(lambda x: x[[0] * windows], batch)
+        return Program(jax.make_jaxpr(lambda: model.forecast(part, jax.random.key(model.settings.seed)))())
+
+    program = traced(1)
+    names = [step.equation.params.get("name") for step in program.draws]
+    if program.hidden_draws or not {"_randint", "_uniform"}.issuperset(names):
         return None
-    values = program.values_of([number for step in program.draws for number in (step.outputs[0], step.inputs[1])], [])
-    return [np.asarray(drawn - low, np.int64) for drawn, low in zip(values[::2], values[1::2], strict=True)]
+    if names and _shapes(program) != _shapes(traced(2)):
+        return None
+    values = program.values_of([n for step in program.draws for n in (step.outputs[0], *step.inputs[1:3])], [])
+    return [
+        np.asarray(drawn - low, np.int64) if name == "_randint" else np.asarray((drawn - low) / (high - low), float)
+        for name, drawn, low, high in zip(names, values[::3], values[1::3], values[2::3], strict=True)
+    ]
+
+
+def _shapes(program: Program) -> list[tuple[int, ...]]:
+    return [step.equation.outvars[0].aval.shape for step in program.draws]
 
 
 def near_tie(exact: Run, rough: Run) -> bool:
@@ -80,8 +94,8 @@ def _place(row: pd.Series) -> str:
     return f"{row['column']}, series {str(row['series'])!r} at {row['time']}, forecast from {row['cutoff']}"
 
 
-def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> pd.DataFrame:
-    """Adds the verdict on `table` to `report`, and returns it with each value's `allowance`.
+def judge_forecasts(table: pd.DataFrame, session: Session, *, replayed: bool) -> pd.DataFrame:
+    """Adds the verdict on `table` to `session`, and returns it with each value's `allowance`.
 
     Each window has the harness's float32 allowance, from the reference's own error on it. One window's error can be
     small by luck, so it counts as at least the median window's, as a share of its scale. A window that cannot be
@@ -110,19 +124,19 @@ def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> p
     def windows(rows: Any) -> int:
         return len(table.loc[rows, _WINDOW[:2]].drop_duplicates())
 
-    report.set_aside.update({reason: windows(rows) for reason, rows in aside.items() if rows.any()})
+    session.count(set_aside=[(reason, windows(rows)) for reason, rows in aside.items() if rows.any()])
     if windows(~judged) > _MOST_SET_ASIDE * windows(slice(None)):
-        report.unchecked.append("Too many of the forecasts were set aside to call them the same.")
+        session.cannot_check("Too many of the forecasts were set aside to call them the same.")
     gaps = (table["port"] - table["reference"]).abs().where(np.isfinite(table["reference"]), np.inf).fillna(np.inf)
     if replayed and (hidden := ~judged & np.isfinite(table["port"]) & (gaps > SMALL * size)).any():
         row = table.loc[gaps[hidden].idxmax()]
-        report.unchecked.append(
+        session.cannot_check(
             f"In {count(windows(hidden), 'window')} that could not be judged, the two forecasts are far apart: "
             f"{row['port']:.7g} in chronax and {row['reference']:.7g} in neuralforecast ({_place(row)})."
         )
     if judged.any():
         worst = (error / allowed)[judged].idxmax()
-        report.layers.append(LayerResult("forecast", str(Precision.FLOAT32), error[worst], allowed[worst]))
+        session.count(layers=[LayerResult("forecast", str(Precision.FLOAT32), error[worst], allowed[worst])])
         if wrong[worst]:
             row = table.loc[worst]
             message = (
@@ -131,5 +145,5 @@ def judge_forecasts(table: pd.DataFrame, report: Report, *, replayed: bool) -> p
                 f"allowance {allowed[worst] * scale[worst]:.2g}"
             )
             seen = f"series {str(row['series'])!r} at {row['time']}, forecast from {row['cutoff']}"
-            report.faults.append(Fault("", message, seen))
+            session.add_faults([Fault("", message, seen)])
     return table.assign(allowance=allowed * scale).drop(columns=["scale", "size", "exact", "near_tie"])

@@ -8,6 +8,8 @@ import pandas as pd
 from parity.core.numerics import Precision
 from parity.core.report import Forecast, Report, Status
 from parity.core.words import count, printable
+from parity.reporting.grids import plain_grid
+from parity.verdict.session import Session
 
 _PICTURES, _STEPS = 4, 480
 
@@ -38,24 +40,26 @@ class ModelResult:
         rows = self.forecasts[self.forecasts["column"] == self.point]
         return {side: float((rows[side] - rows["actual"]).abs().mean()) for side in ("reference", "port")}
 
-    def summarize(self, data: pd.DataFrame, total_series: int) -> None:
-        """Gives the report the figures, and a few series of `data` (series, time, actual) under their forecasts."""
+    def summarize(self, session: Session, data: pd.DataFrame, total_series: int) -> None:
+        """Gives `session` the figures, and a few series of `data` (series, time, actual) under their forecasts."""
         if self.forecasts.empty:
             return
         rows, worst, errors = self.forecasts, self.largest_difference, self.mean_absolute_errors
         windows = len(rows[["series", "cutoff"]].drop_duplicates())
-        self.report.notes += [
+        session.note(
             f"Forecasts: {count(windows, 'window')} from {rows['series'].nunique()} of the {total_series} series.",
             f"Largest difference: {worst['difference']:.2g} in the data's units, with an allowance of "
             f"{worst['allowance']:.2g} ({worst['column']}, series {str(worst['series'])!r} at {worst['time']}).",
             f"Mean absolute error: {errors['reference']:.7g} in neuralforecast, {errors['port']:.7g} in chronax.",
-        ]
+        )
         latest = rows[rows["column"] == self.point].drop_duplicates(["series", "time"], keep="last")
+        pictures = []
         for series in list(dict.fromkeys([worst["series"], *rows["series"].unique()]))[:_PICTURES]:
             own = latest.loc[latest["series"] == series, ["time", "reference", "port"]]
             shown = data[data["series"] == series].tail(min(2 * len(own), _STEPS)).merge(own, "left", "time")
             curves = (shown[name].tolist() for name in ("actual", "reference", "port"))
-            self.report.forecasts.append(Forecast(f"{self.point}, {series}", list(map(str, shown["time"])), *curves))
+            pictures.append(Forecast(f"{self.point}, {series}", list(map(str, shown["time"])), *curves))
+        session.describe(forecasts=pictures)
 
 
 @dataclass
@@ -75,8 +79,6 @@ class Verification:
 def _layers(model: ModelResult) -> str:
     """Each layer's error and allowance, as shares of its scale."""
     cells = {(r.name, r.precision): f"{r.error:.1e} / {r.allowance:.1e}" for r in model.report.layers}
-    table = [(f"{printable(model.name)}, error / allowance", *map(str, Precision))]
-    for name in dict.fromkeys(name for name, _ in cells):
-        table.append((name, *(cells.get((name, str(precision)), "") for precision in Precision)))
-    width = max(len(row[0]) for row in table)
-    return "\n".join(f"{name:{width}}  {wide:17}  {narrow}" for name, wide, narrow in table)
+    names = dict.fromkeys(name for name, _ in cells)
+    rows = ((name, *(cells.get((name, str(precision)), "") for precision in Precision)) for name in names)
+    return "\n".join(plain_grid([f"{model.name}, error / allowance", *map(str, Precision)], rows))

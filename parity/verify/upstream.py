@@ -19,8 +19,8 @@ from parity.backends.torch.functions import Functions
 from parity.backends.torch.operations import Operations
 from parity.core.numerics import Precision
 from parity.core.runs import Run, Script
+from parity.suites.distributions import float32_margins, without_samples
 from parity.suites.positions import POSITION_TABLE
-from parity.verify.distributions import float32_margins, without_samples
 
 # Lightning would otherwise write logs into the working folder, and hide operators from a dispatch mode.
 _TRAINER = {

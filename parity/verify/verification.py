@@ -1,5 +1,6 @@
 """Runs the two checks of a saved model: its layers, through the harness, and then each side's whole `predict`."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from parity.core.numerics import Precision
 from parity.core.progress import track
 from parity.core.report import Fault, Report
 from parity.suites.positions import POSITION_TABLE
+from parity.verdict.session import Session, continuing
 from parity.verify import forecasts
 from parity.verify.origins import Origin, origins, some_series, spread
 from parity.verify.repairs import has_data_units, repair
@@ -77,12 +79,13 @@ def verify(
     for name, model in forecaster.saved.items():
         check = _ModelCheck(forecaster, name, (references or {}).get(model.file.model_class), rolling)
         with isolated(), warnings.catch_warnings(action="ignore"):
-            result = check.run([x.to_pandas() if as_polars else x for x in answers], say)
+            session, compared = check.run([x.to_pandas() if as_polars else x for x in answers], say)
         others = [f"{other}:" for other in forecaster.saved if other != name]
         others += [each.file.path.name for each in forecaster.saved.values() if each is not model]
-        result.report.notes += [note for note in notes if not note.startswith(tuple(others))]
-        result.summarize(data.sort_values("time"), whole[schema.id_col].nunique())
-        results.append(result)
+        session.note(*(note for note in notes if not note.startswith(tuple(others))))
+        result = ModelResult(name, Report(), compared, name + forecasts.point_suffix(forecaster.models[name]))
+        result.summarize(session, data.sort_values("time"), whole[schema.id_col].nunique())
+        results.append(dataclasses.replace(result, report=session.report()))
     return Verification(results)
 
 
@@ -102,18 +105,18 @@ class _ModelCheck:
         most = min(max(_MOST_STEPS // windows["y"][0].size, 1), _MOST_WINDOWS, self._model.settings.windows_a_call)
         self._batch = jax.tree.map(lambda x: x[spread(len(x), most)], windows)
 
-    def run(self, answers: Sequence[pd.DataFrame], say: Callable[[str], None]) -> ModelResult:
-        """`answers` are the port's forecasts at each origin."""
-        result = ModelResult(self._name, Report(), pd.DataFrame(), self._name + forecasts.point_suffix(self._model))
+    def run(self, answers: Sequence[pd.DataFrame], say: Callable[[str], None]) -> tuple[Session, pd.DataFrame]:
+        """What was found, and both sides' forecasts. `answers` are the port's at each origin."""
+        session = continuing()
         try:
             say(f"{self._name}: comparing layers")
-            result.report = self._compare_layers()
-            result.report.notes += self._inherited_bugs()
+            session = self._compare_layers()
+            session.note(*self._inherited_bugs())
             say(f"{self._name}: forecasting from {len(answers)} cutoffs on both sides")
-            result.forecasts = self._compare_forecasts(answers, result.report)
+            return session, self._compare_forecasts(answers, session)
         except UpstreamError as error:
-            result.report.unchecked.append(str(error))
-        return result
+            session.cannot_check(str(error))
+            return session, pd.DataFrame()
 
     def _load(self, *, corrected: bool = True) -> Any:
         file = self._saved.file
@@ -127,15 +130,16 @@ class _ModelCheck:
             )
         return loaded
 
-    def _compare_layers(self) -> Report:
+    def _compare_layers(self) -> Session:
         """The network with its trained weights, in eval mode."""
         (reference,) = self._load().models
         ignore = [key for key in reference.state_dict() if _is_around(key)]
         windows = jax.tree.map(np.asarray, jax.jit(lambda batch: self._model.prepare(batch)[0])(self._batch))
         settings: dict[str, Any] = {"weights": "trained", "modes": ["eval"], "constants": POSITION_TABLE}
-        report = parity.compare(reference, self._model.module, windows, probes=False, ignore=ignore, **settings)
-        report.not_compared = {path: why for path, why in report.not_compared.items() if not _is_around(path)}
-        return report
+        settings |= {"probes": False, "gradients": False, "ignore": ignore}
+        session = continuing(report := parity.compare(reference, self._model.module, windows, **settings))
+        session.describe(not_compared={path: why for path, why in report.not_compared.items() if not _is_around(path)})
+        return session
 
     def _inherited_bugs(self) -> list[str]:
         """The upstream bugs that the port reproduces, if without them these weights forecast otherwise."""
@@ -152,8 +156,8 @@ class _ModelCheck:
             effect = f"the forecasts move by {gap:.2g} of their size"
         return [f"These weights depend on an upstream bug, which chronax reproduces: without it {effect}.", *bugs]
 
-    def _compare_forecasts(self, answers: Sequence[pd.DataFrame], report: Report) -> pd.DataFrame:
-        variates = forecasts.port_variates(self._model, jax.tree.map(lambda x: x[:1], self._batch))
+    def _compare_forecasts(self, answers: Sequence[pd.DataFrame], session: Session) -> pd.DataFrame:
+        variates = forecasts.port_variates(self._model, self._batch)
         single, double = self._load(), self._load()
         reasons = [f"This model {each.reason}" for each in self._saved.corrections] + repair(single)
         repair(double)
@@ -167,7 +171,7 @@ class _ModelCheck:
         for origin, port in zip(track(list(self._rolling), "cutoffs"), answers, strict=True):
             (rough, rough_run), (exact, exact_run), *plain = (side.predict(origin.frames) for side in sides)
             if difference := forecasts.difference_in_rows(port, rough):
-                report.faults.append(Fault("", difference))
+                session.add_faults([Fault("", difference)])
                 return pd.DataFrame()
             truth = origin.truth.reindex(forecasts.rows_of(rough)).reset_index()
             for suffix in rough.columns[2:]:
@@ -178,11 +182,11 @@ class _ModelCheck:
                 units = {} if has_data_units(suffix, parameters) else {"scale": 0.0, "size": np.nan}
                 parts.append(part.assign(near_tie=forecasts.near_tie(exact_run, rough_run), **units))
         table = pd.concat(parts, ignore_index=True)
-        report.notes += forecasts.deliberate_difference(table, reasons)
+        session.note(*forecasts.deliberate_difference(table, reasons))
         if variates:
-            report.notes.append("The model draws at random in eval mode. neuralforecast was given chronax's draws.")
+            session.note("The model draws at random in eval mode. neuralforecast was given chronax's draws.")
         if parameters:
-            report.notes.append("neuralforecast samples its quantiles, so the mean and the parameters were compared.")
+            session.note("neuralforecast samples its quantiles, so the mean and the parameters were compared.")
         if (precision := self._saved.file.hyper_parameters.get("precision")) not in (None, 32, "32", "32-true"):
-            report.notes.append(f"It was saved with precision={precision!r}. Both sides were run in float32.")
-        return forecasts.judge_forecasts(table, report, replayed=variates is not None)
+            session.note(f"It was saved with precision={precision!r}. Both sides were run in float32.")
+        return forecasts.judge_forecasts(table, session, replayed=variates is not None)

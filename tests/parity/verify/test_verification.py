@@ -18,6 +18,7 @@ from chronax.models import nhits
 from parity.cli import main
 from parity.core.report import Report, Status
 from parity.core.runs import Choice, Run
+from parity.verdict.session import continuing
 from parity.verify.forecasts import TIE, WIDE, judge_forecasts, near_tie
 from parity.verify.verification import verify
 
@@ -211,9 +212,9 @@ def judged(errors, ties=(), replayed=True, own=0):
     epsilon = float(np.finfo(np.float32).eps)
     table = pd.DataFrame({"series": range(len(errors)), "port": 1 + epsilon * np.array(errors)})
     table = table.assign(time=1, cutoff=0, column="m", reference=1 + epsilon * np.array(own), exact=1.0, scale=1.0)
-    report = Report(judged=1)
-    judge_forecasts(table.assign(size=1.0, near_tie=table.index.isin(ties)), report, replayed=replayed)
-    return report
+    session = continuing(Report(judged=1))
+    judge_forecasts(table.assign(size=1.0, near_tie=table.index.isin(ties)), session, replayed=replayed)
+    return session.report()
 
 
 def test_an_allowance_must_be_small_beside_the_series():
