@@ -43,6 +43,15 @@ def test_the_trainer_takes_the_plain_step(train, counts):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 0, 1e-6), nnx.state(trainer.model, nnx.Param), expected)
 
 
+def test_a_recurrent_model_draws_anew_at_each_step(train, counts):
+    options = {"encoder_hidden_size": 4, "encoder_dropout": 0.5, "recurrent": True, "h_train": 5}
+    forecaster = chronax.load(train([("GRU", options)], counts)[0], release="3.3")
+    model, batch = forecaster.models["GRU"], forecaster.windows(counts)[:]
+    trainer = chronax.Trainer(model, optax.sgd(0.0), type(model).training_loss)
+    assert len({float(trainer.step(batch)) for _ in range(3)}) == 3
+    assert trainer.model.module.h == 3
+
+
 def test_a_run_that_diverges_changes_nothing(nf, train, counts):
     forecaster = chronax.load(train([("DLinear", LINEAR | {"loss": nf.losses.MSE()})], counts)[0])
     before = digest(forecaster.models["DLinear"])
