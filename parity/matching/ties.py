@@ -29,23 +29,38 @@ def offering(exact: Run, rough: Run, offers: Sequence[np.ndarray], precision: Pr
     return dataclasses.replace(exact.script(), offers=offers, margins=margins(exact, rough, precision))
 
 
-def take_offer(choice: Choice, offers: list[np.ndarray], margin: float) -> np.ndarray:
-    """The first of `offers` that is as good as `choice`, which is removed from them; else `choice`'s own indices."""
-    for number, offer in enumerate(offers):
-        for indices in _readings(offer, choice):
-            if _as_good(indices, choice, margin):
-                del offers[number]
-                return indices
-    return choice.indices
+class Offers:
+    """Hands the port's `offers` to the reference's selections in turn. `taken` holds what those then select."""
+
+    def __init__(self, offers: Sequence[np.ndarray], margins: Sequence[float]) -> None:
+        self.taken: list[Choice] = []
+        self._left, self._margins = list(offers), margins
+        self._are_shared = len(offers) < len(margins)  # a port may select once where the reference asks twice
+
+    def earlier(self, choice: Choice) -> Choice | None:
+        """What was taken for the very same question."""
+        alike = (c for c in self.taken if (c.indices.shape, c.ordered) == (choice.indices.shape, choice.ordered))
+        return next((c for c in alike if np.array_equal(c.scores, choice.scores)), None)
+
+    def take(self, choice: Choice) -> Choice:
+        """`choice` with the first offer that is as good, which is then used up; or else as it is."""
+        earlier = self.earlier(choice) if self._are_shared else None
+        self.taken.append(earlier or self._offered(choice))
+        return self.taken[-1]
+
+    def _offered(self, choice: Choice) -> Choice:
+        for number, offer in enumerate(self._left if len(self.taken) < len(self._margins) else ()):
+            for indices in _readings(offer, choice):
+                if _as_good(indices, choice, self._margins[len(self.taken)]):
+                    del self._left[number]
+                    return Choice(indices, choice.scores, choice.ordered)
+        return choice
 
 
 def disputed(choices: Sequence[Choice], offers: Sequence[np.ndarray], margins: Sequence[float]) -> bool:
     """Whether the reference would select otherwise, given the port's `offers`."""
-    left = list(offers)
-    return any(
-        not np.array_equal(take_offer(choice, left, margin), choice.indices)
-        for choice, margin in zip(choices, margins, strict=False)
-    )
+    left = Offers(offers, margins)
+    return any(not np.array_equal(left.take(choice).indices, choice.indices) for choice in choices)
 
 
 def impositions(choices: Sequence[Choice], offers: Sequence[np.ndarray], margins: Sequence[float]) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from parity.backends.torch.randomness import Randomness
 from parity.backends.torch.watching import MaskedRows, Watch
 from parity.core.errors import pass_on
 from parity.core.runs import Choice, Script
-from parity.matching.ties import take_offer
+from parity.matching.ties import Offers
 
 
 class Operations(EagerMode):
@@ -34,8 +34,8 @@ class Operations(EagerMode):
     ) -> None:
         super().__init__()
         self.randomness = Randomness(script.variates, seed, where)
-        self.choices: list[Choice] = []
-        self._offers, self._margins = list(script.offers), script.margins
+        self._offers = Offers(script.offers, script.margins)
+        self.choices = self._offers.taken
         self._jitter, self._widens = jitter, widens
         self._repeating = False
         self.watch = Watch() if script.watch else None
@@ -76,12 +76,6 @@ class Operations(EagerMode):
         choice = Choice(np.atleast_1d(own.movedim(dim, -1).numpy()), rows, sorted)
         if not own.numel():
             return scores.gather(dim, own), own
-        same = [c for c in self.choices if c.indices.shape == choice.indices.shape and np.array_equal(c.scores, rows)]
-        if same and same[0].ordered == sorted:  # a port may select once where the reference asks twice
-            choice = same[0]
-        if not self._repeating:
-            if len(self.choices) < len(self._margins):
-                choice = Choice(take_offer(choice, self._offers, self._margins[len(self.choices)]), rows, sorted)
-            self.choices.append(choice)
+        choice = (self._offers.earlier(choice) or choice) if self._repeating else self._offers.take(choice)
         indices = torch.tensor(choice.indices).movedim(-1, dim).reshape(own.shape).contiguous()
         return scores.gather(dim, indices), indices
