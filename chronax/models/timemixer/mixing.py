@@ -37,7 +37,8 @@ class FirstRowDecomposition(nnx.Module):
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         spectrum = jnp.fft.rfft(x)
-        season = jnp.fft.irfft(jnp.where(spectrum == 0, 0, spectrum).at[0].set(0), x.shape[-1])
+        # What it drops from the other rows is zero, and matters only for the gradient.
+        season = (x - jnp.fft.irfft(jnp.where(spectrum == 0, spectrum, 0), x.shape[-1])).at[0].set(0)
         return season, x - season
 
 
