@@ -70,6 +70,10 @@ class Integers:
     guessed: bool = False
     counts: Axis | None = None
 
+    @property
+    def fits_its_form(self) -> bool:
+        return np.ndim(self.high) == 0 or len(self.high) in (1, self.shape[-1])
+
     def draw(self, generator: np.random.Generator) -> np.ndarray:
         values = np.asarray(generator.integers(self.low, self.high, self.shape), self.dtype)
         if self.example is None:

@@ -1,10 +1,10 @@
 """Works out which other shapes the reference takes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from parity.cases.drawing import CaseSource
 from parity.cases.informant import Informant, accepted
-from parity.cases.inputs import Axis, Floats, described, resized
+from parity.cases.inputs import Axis, Floats, Mask, described, resized
 from parity.core.case import Inputs
 from parity.core.runs import Run
 
@@ -17,9 +17,15 @@ Group = tuple[Axis, ...]  # axes that must have one length
 
 
 class Shapes:
-    """The *free* axes of `spec`: those that the reference takes in another length, each with those that follow it."""
+    """The *free* axes of `spec`: those that the reference takes in another length, each with those that follow it.
 
-    def __init__(self, reference: Informant, cases: CaseSource, spec: Inputs, mode: str) -> None:
+    With `only`, they are sought among the axes of those numbers.
+    """
+
+    def __init__(
+        self, reference: Informant, cases: CaseSource, spec: Inputs, mode: str, only: Collection[int] | None = None
+    ) -> None:
+        self._only = only
         self._reference, self._cases, self.spec, self._mode = reference, cases, spec, mode
         leaves = described(spec)
         names = sorted(leaves, key=lambda name: not isinstance(leaves[name], Floats))
@@ -35,7 +41,7 @@ class Shapes:
 
     def run(self, sizes: dict[Axis, int], mode: str | None = None) -> Run | None:
         spec = resized(self.spec, sizes)
-        if any(isinstance(leaf, Floats) and not leaf.fits_its_form for leaf in described(spec).values()):
+        if any(not isinstance(leaf, Mask) and not leaf.fits_its_form for leaf in described(spec).values()):
             return None
         return accepted(self._reference, self._cases.draw(spec, "normal", mode or self._mode, 0, gradients=False))
 
@@ -70,6 +76,8 @@ class Shapes:
     def _free_axes(self, main: str) -> Iterator[Group]:
         taken: set[Axis] = set()
         for axis, length in self._lengths.items():
+            if self._only is not None and axis[1] not in self._only:
+                continue
             if axis in taken or (length == 1 and axis[0] != main) or self._may_be_tied(axis):
                 continue
             same = [other for other, size in self._lengths.items() if size == length and other not in taken]

@@ -60,7 +60,7 @@ class Variations:
                 yield case
 
     def with_weights_times(self, factor: float, keys: Collection[str]) -> Case:
-        weights = {key: factor * x if key in keys else x for key, x in self._base.weights.items()}
+        weights = {key: np.asarray(factor * x) if key in keys else x for key, x in self._base.weights.items()}
         remark = f"with weights {factor:g} times as large"
         return dataclasses.replace(self._base, weights=weights, gradients=False, extreme=True, remark=remark)
 

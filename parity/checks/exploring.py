@@ -139,7 +139,8 @@ class Exploration:
 
     @functools.cached_property
     def _shapes(self) -> Shapes:
-        return Shapes(self._reference, self._cases, self._specs[self._first], self._first)
+        only = None if isinstance(axes := self._settings.vary_shapes, bool) else axes
+        return Shapes(self._reference, self._cases, self._specs[self._first], self._first, only)
 
     def _resized(self, spec: Inputs, mode: str) -> Case:
         case = self._cases.draw(spec, "normal", mode, self._seed, gradients=False)

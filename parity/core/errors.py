@@ -89,6 +89,6 @@ def is_users_file(filename: str) -> bool:
     """Whether code in this file belongs to neither the harness, nor a framework, nor Python's own library."""
     file = Path(filename)
     _, installed, inside = file.as_posix().rpartition("-packages/")
-    if in_harness(filename) or filename.startswith("<frozen"):
+    if in_harness(filename) or filename.startswith("<frozen") or file.suffix in (".pyx", ".pxd"):
         return False
     return inside.partition("/")[0] not in _FRAMEWORKS if installed else not file.is_relative_to(_STANDARD_LIBRARY)

@@ -22,9 +22,7 @@ class Precision(Enum):
 
     def cast(self, array: np.ndarray) -> np.ndarray:
         """`array` in this precision. Integers and booleans stay as they are."""
-        if not is_inexact(array):
-            return array
-        return array.astype(self.value[np.iscomplexobj(array)], copy=False)
+        return np.asarray(array, self.value[np.iscomplexobj(array)]) if is_inexact(array) else array
 
 
 @dataclass(frozen=True)

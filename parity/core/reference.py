@@ -47,6 +47,7 @@ class Rounding(NamedTuple):
 
     spreads: Mapping[Slot, float]
     singular: set[Slot]
+    refused: bool = False  # whether the reference raised under every jitter
 
 
 class Unjudged(NamedTuple):

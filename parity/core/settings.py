@@ -26,7 +26,8 @@ class Settings:
             that the port already holds them.
         modes: The modes to check.
         gradients: Whether to check gradients and training steps. A port that is only for inference needs neither.
-        vary_shapes: Whether the port must take the other lengths and batch sizes that the reference takes.
+        vary_shapes: Whether the port must take the other lengths and batch sizes that the reference takes; or
+            the numbers of the only axes for which it must, such as `[0]`.
         domains: For an input's name, such as "args[1]" or a keyword, the values that it can have: "fixed", a range
             `(low, high)`, "mask", "real", "positive", "symmetric" or "positive definite". A glob of state keys can be
             "fixed" too.
@@ -47,7 +48,7 @@ class Settings:
     weights: Weights = "drawn"
     modes: Sequence[Mode] = ("eval", "train")
     gradients: bool = True
-    vary_shapes: bool = True
+    vary_shapes: bool | Sequence[int] = True
     domains: Mapping[str, Any] = field(default_factory=dict)
     dont_care: Callable[..., Any] | None = None
     then: Any = ()

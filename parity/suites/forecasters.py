@@ -69,6 +69,7 @@ def forecaster(name: str, *, dialect: str | None = None, **declaration: Any) -> 
         "reference": reference(name),
         "port": port(name, dialect=dialect) if dialect else port(name),
         "inputs": windows,
+        "vary_shapes": [0],  # a model is built for one length and one number of series, and refuses others
         "must_reach": ["*/chronax/models/*"],
         "ignore": ["*loss.quantiles", *declaration.pop("ignore", ())],
     }

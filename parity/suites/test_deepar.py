@@ -32,6 +32,7 @@ CONFIGS = configs(
 model = forecaster(
     "DeepAR",
     configs=CONFIGS,
+    vary_shapes=[0, 1],
     full_size={"h": 12, "input_size": 36, "steps": 37, "batch": 4, "loss": "distribution", "outputs": 3},
 )
 carried_state = stepwise("DeepAR", configs=CONFIGS)

@@ -11,5 +11,5 @@ direct = forecaster(
 )
 
 RECURRENT = configs("futr", "hist", "stat", **ENCODER, recurrent=[True], steps=range(1, 7))
-recurrent = forecaster("GRU", configs=RECURRENT)
+recurrent = forecaster("GRU", configs=RECURRENT, vary_shapes=[0, 1])
 carried_state = stepwise("GRU", configs=RECURRENT)

@@ -52,6 +52,7 @@ def distribution(
     if not name.endswith("MM"):
         fields.setdefault("reference", lambda c: upstream("DistributionLoss")(name, **arguments(c)))
     shared = {"inputs": drawn, "call_reference": in_torch, "call_port": in_jax, "ignore": ["quantiles"]}
+    shared["vary_shapes"] = [0, 1]  # upstream also splits an output whose width is no multiple of the series
     return declare(name, options, **shared | fields)
 
 

@@ -11,7 +11,7 @@ direct = forecaster(
 )
 
 RECURRENT = configs("futr", "hist", "stat", **ENCODER, recurrent=[True], steps=range(1, 7))
-recurrent = forecaster("LSTM", configs=RECURRENT)
+recurrent = forecaster("LSTM", configs=RECURRENT, vary_shapes=[0, 1])
 carried_state = stepwise("LSTM", configs=RECURRENT)
 
 narrow_state = fails_upstream(

@@ -31,7 +31,7 @@ direct = forecaster(
 )
 
 RECURRENT = configs("futr", "hist", "stat", **ELMAN, recurrent=[True], steps=range(1, 7))
-recurrent = forecaster("RNN", configs=RECURRENT, deviations=[ALWAYS_TANH])
+recurrent = forecaster("RNN", configs=RECURRENT, vary_shapes=[0, 1], deviations=[ALWAYS_TANH])
 carried_state = stepwise("RNN", configs=RECURRENT, deviations=[ALWAYS_TANH])
 
 neuralforecast_dialect = forecaster(

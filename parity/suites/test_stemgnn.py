@@ -1,5 +1,6 @@
 """StemGNN against neuralforecast."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -22,16 +23,17 @@ NAN_GRADIENT = parity.Deviation(
     shows=lambda c: c["dropout_rate"] > 0,
 )
 
+CUT_OFF = {"h": 2, "input_size": 3, "batch": 1, "n_series": 2, "outputs": 1, "multi_layer": 1, "dropout_rate": 0.5}
+
 model, neuralforecast_dialect = per_series(
     "StemGNN",
     configs=configs(**SERIES, multi_layer=[1, 2], dropout_rate=[0.0, 0.3], leaky_rate=[0.2, 0.6]),
     small={"multi_layer": 1, "dropout_rate": 0.0},
-    examples=[
-        {"h": 2, "input_size": 3, "batch": 1, "n_series": 2, "outputs": 1, "multi_layer": 1, "dropout_rate": 0.5}
-    ],
+    examples=[CUT_OFF],
     deviations=[NAN_GRADIENT],
     full_size={"input_size": 36},
 )
+neuralforecast_dialect = dataclasses.replace(neuralforecast_dialect, examples=[CUT_OFF], deviations=[NAN_GRADIENT])
 
 other_depths = fails_upstream(
     "StemGNN",

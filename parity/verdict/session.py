@@ -212,7 +212,7 @@ class Session:
 
 def _advice(case: Case) -> str | None:
     if case.varied == (SHAPES,):
-        return "If the port need not take other shapes, say so: vary_shapes=False"
+        return "If the port need not take other shapes, say so: vary_shapes=False, or only the batch: vary_shapes=[0]"
     pins = ", ".join(f'"{short_name(name)}": "fixed"' for name in case.varied[:4] + ("...",) * (len(case.varied) > 4))
     return f"If the port need not take such values, say so: domains={{{pins}}}" if pins else None
 

@@ -76,14 +76,16 @@ class LiveExpected(Expected):
     def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
         """Only a computed value can tie. So a value that jumps is jittered again, sparing what both sides are given."""
         script = ties.offering(self.exact, self.rough, offers, precision)
-        spreads, singular = self._jitter(errors, script, precision, self.exact)
+        spreads, singular, refused = self._jitter(errors, script, precision, self.exact)
         jumps = {
             slot: error
             for slot, error in errors.items()
             if not slot.kind.is_gradient and (slot in singular or not self.is_smooth(slot, spreads[slot], precision))
         }
         again = self._jitter(jumps, dataclasses.replace(script, spares_given=True), precision, self.exact)
-        return Rounding({**spreads, **again.spreads}, singular - jumps.keys() | again.singular)
+        return Rounding(
+            {**spreads, **again.spreads}, singular - jumps.keys() | again.singular, refused or again.refused
+        )
 
     def drift(self) -> str | None:
         tolerance, rough = self.tolerance, Precision.FLOAT32
@@ -141,11 +143,12 @@ class LiveExpected(Expected):
 
     def _jitter(self, errors: Mapping[Slot, float], script: Script, precision: Precision, centre: Run) -> Rounding:
         """Jitters the reference until that accounts for `errors`, or else a fixed number of times."""
-        spreads, singular = dict.fromkeys(errors, 0.0), set[Slot]()
+        spreads, singular, refused = dict.fromkeys(errors, 0.0), set[Slot](), bool(errors)
         case = dataclasses.replace(self.case, gradients=any(slot.kind.is_gradient for slot in errors))
         for jitter in _JITTERS if spreads else ():
             # If the reference refuses the jittered inputs, they say nothing about its rounding.
             run = self._try(case, precision, dataclasses.replace(script, jitter=jitter)) or Run()
+            refused &= not run.tensors
             for slot in spreads.keys() & run.tensors.keys() & centre.tensors.keys():
                 expected, jittered = centre.tensors[slot], run.tensors[slot]
                 if math.isfinite(gap := distance(expected, jittered)):
@@ -156,7 +159,7 @@ class LiveExpected(Expected):
                     singular.add(slot)
             if all(error <= SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
                 break
-        return Rounding(spreads, singular)
+        return Rounding(spreads, singular, refused)
 
     def _again(self, script: Script) -> Expected | None:
         try:

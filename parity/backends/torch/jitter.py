@@ -14,6 +14,8 @@ _EPSILONS = 4
 _SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "amax", "amin", "median", "kthvalue"})
 _FIRST_WINS = frozenset({"argmax", "argmin", "max", "min"})  # torch promises which of equal values these pick
 _SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf"})
+# Torch's GELU is x (1 + erf) / 2, which cancels far below zero. So its rounding is that of its first argument.
+_CANCELLING = frozenset({"gelu", "gelu_backward"})
 _SOFTPLUS = {torch.ops.aten.softplus.default: 2, torch.ops.aten.softplus_backward.default: 3}  # where the cut-off is
 # Their rounding is that of the matrix's largest element, in every element.
 _FACTORING = ("eigh", "eig", "svd", "qr", "lu_factor_ex", "cholesky_ex", "inv_ex", "solve_ex", "det", "slogdet", "pinv")
@@ -43,6 +45,7 @@ class Jitter:
     def __init__(self, seed: int, precision: Precision, spares_given: bool = False) -> None:
         self._generator = np.random.default_rng(abs(seed))
         self._size = np.sign(seed) * _EPSILONS * precision.epsilon
+        self._largest_count = 1 / (128 * precision.epsilon)  # above that, a rounded number is often whole by chance
         self._spares = spares_given
         self._given: dict[int, torch.Tensor] = {}  # by the address of their memory, which is held so as to stay theirs
 
@@ -97,8 +100,12 @@ class Jitter:
             return
         for tensor in (tensor for tensor in tensors if 0 not in tensor.stride()):
             noise = self._noise_like(tensor)
-            blurred = tensor - tensor * noise.abs() if saturates else tensor * (1 + noise)
-            tensor.copy_(blurred if saturates else torch.where(tensor == tensor.round(), tensor, blurred))
+            if saturates:
+                tensor.sub_(tensor * noise.abs())
+                continue
+            size = args[0] if name in _CANCELLING else tensor
+            is_count = (tensor == tensor.round()) & (tensor.abs() < self._largest_count) & (name not in _CANCELLING)
+            tensor.copy_(torch.where(is_count | tensor.isinf(), tensor, tensor + size * noise))
 
     def after_function(self, function: Any, args: Sequence[Any], result: Any) -> Any:
         """Adds the rounding in the derivative of eigenvectors and singular vectors, which grows as two values meet.

@@ -55,11 +55,10 @@ class Operations(EagerMode):
         watch = None if self._repeating else self.watch
         if watch:
             watch.before(func, args)
-        if self._jitter:
-            args = self._jitter.before(func, args)
+        plain, args = args, self._jitter.before(func, args) if self._jitter else args
         result = pass_on(func, *args, **kwargs)
-        if func is torch.ops.aten.topk.default:
-            return self._top_k(result[1], *args, **kwargs)
+        if func is torch.ops.aten.topk.default:  # jitter may change which it picks, but it rounds none of them
+            return self._top_k(result[1], *plain, **kwargs)
         if watch:
             watch.after(func, result)
         self.masked_rows.after(func, args, result)

@@ -60,7 +60,10 @@ class Effects:
         cases = []
         for case, _ in itertools.islice(self.cases(), 2):
             for factor in (30, 1000):
-                weights = {key: factor * x if key in self._source.parameters else x for key, x in case.weights.items()}
+                weights = {
+                    **case.weights,
+                    **{key: np.asarray(factor * case.weights[key]) for key in self._source.parameters},
+                }
                 cases.append(dataclasses.replace(case, weights=weights, gradients=False))
         shapes = Shapes(self._reference, self._source, self._spec, "eval")
         specs = [shapes.with_length(group, shapes.longest(group, _FAR)) for group in shapes.groups]

@@ -94,6 +94,8 @@ class _Network(nn.Module):
         self.projection = last.get("projection")
 
     def _forecast(self, x_enc: Tensor, x_mark_enc: Tensor | None, x_dec: Tensor, x_mark_dec: Tensor | None) -> Tensor:
+        if x_dec.shape[1] < self.pred_len:
+            raise ValueError(f"x_dec has {x_dec.shape[1]} steps, fewer than the {self.pred_len} to forecast.")
         if self.standardize:
             level = x_enc.detach().mean(1, keepdim=True)
             spread = ((x_enc.detach() - level).square().mean(1, keepdim=True) + 1e-5).sqrt()

@@ -172,6 +172,23 @@ KINDS = {
         lambda: Torch(lambda m, x: x * torch.tensor(TABLE, dtype=x.dtype)),
         lambda wrong: Flax(lambda m, x: jnp.where(True, TABLE, 0) * x * (1 + 1e-9 * wrong)),
     ),
+    "a layer that lies wholly in GELU's negative tail": Kind(
+        lambda: Torch(lambda m, x: x + m.act(-8.5 - x.tanh() / 4), act=nn.GELU()),
+        lambda wrong: Flax(
+            lambda m, x: x * (1 + 1e-9 * wrong) + m.act(-8.5 - jnp.tanh(x) / 4), act=layers.Activation("GELU")
+        ),
+        options=EVAL,
+    ),
+    "a weight with no axes": Kind(
+        lambda: Torch(lambda m, x: x * (0.7 * m.gain), gain=nn.Parameter(torch.tensor(1.0))),
+        lambda wrong: Flax(lambda m, x: x * (0.7 * m.gain + 1e-9 * wrong), gain=nnx.Param(jnp.ones(()))),
+        options=EVAL,
+    ),
+    "a port that takes any batch, but one length": Kind(
+        lambda: Torch(lambda m, x: x - x.mean(0)),
+        lambda wrong: Flax(lambda m, x: x.reshape(len(x), 4) - x.sum(0) / (3 if wrong else len(x))),
+        options={"modes": ["eval"], "vary_shapes": [0]},
+    ),
     "a while loop": Kind(lambda: Torch(halved, fc=nn.Linear(4, 4)), halving, options=QUICK),
     "a scripted reference": Kind(lambda: torch.jit.script(Dense()), dense, options=EVAL),
     "a traced reference": Kind(lambda: torch.jit.trace(Dense(), torch.tensor(X)), dense, options=EVAL),
