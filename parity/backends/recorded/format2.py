@@ -76,7 +76,7 @@ def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, A
         return None if array is None else tensors.put(f"{prefix}/{name}", np.asarray(array))
 
     def dump_run(run: Run, precision: Precision) -> dict[str, Any]:
-        spreads, singular = foresight.rounding[precision]
+        spreads, singular, refused = foresight.rounding[precision]
         return {
             "tensors": [put(f"{precision}/{n}", run.tensors.get(slot)) for n, slot in enumerate(exact.tensors)],
             "choices": [
@@ -85,6 +85,7 @@ def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, A
             ],
             "spreads": put(f"{precision}/spreads", [spreads.get(slot, 0.0) for slot in exact.tensors]),
             "singular": [number for number, slot in enumerate(exact.tensors) if slot in singular],
+            "refused": refused,
         }
 
     draws = zip(exact.draws, foresight.draws_matter, strict=True)
@@ -125,7 +126,9 @@ def _parse_case(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedExpected
         choices = [Choice(tensors.get(i), tensors.get(scores), ordered) for i, scores, ordered in own["choices"]]
         runs.append(Run(values, Counter(data["calls"]), draws, choices, [c.indices for c in choices], cotangents))
         spreads = dict(zip(slots, tensors.get(own["spreads"]).tolist(), strict=True))
-        rounding[precision] = Rounding(spreads, {slots[number] for number in own["singular"]})
+        rounding[precision] = Rounding(
+            spreads, {slots[number] for number in own["singular"]}, own.get("refused", False)
+        )
     inputs = Inputs(tuple(decode(data["args"], tensors, lookup)), decode(data["kwargs"], tensors, lookup))
     case = Case(_parse_state(data["state"], tensors), (inputs,), discrete=frozenset(data["discrete"]), **data["case"])
     foresight = Foresight(rounding, [draw[-1] for draw in data["draws"]], list(data["rounded_constants"]))

@@ -42,8 +42,8 @@ class RecordedExpected(Expected):
         return [key for key in self.foresight.rounded_constants if key not in held]
 
     def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
-        spreads, singular = self.foresight.rounding[precision]
-        return Rounding(spreads, singular & errors.keys())
+        spreads, singular, refused = self.foresight.rounding[precision]
+        return Rounding(spreads, singular & errors.keys(), refused)
 
     def imposing(
         self, script: Script, offers: Sequence[np.ndarray], precision: Precision, backwards: bool
