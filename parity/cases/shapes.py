@@ -19,7 +19,7 @@ Group = tuple[Axis, ...]  # axes that must have one length
 class Shapes:
     """The *free* axes of `spec`: those that the reference takes in another length, each with those that follow it.
 
-    With `only`, they are sought among the axes of those numbers.
+    With `only`, they are sought among those axes of the main input: the first of floats, if there is one.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Shapes:
     def _free_axes(self, main: str) -> Iterator[Group]:
         taken: set[Axis] = set()
         for axis, length in self._lengths.items():
-            if self._only is not None and axis[1] not in self._only:
+            if self._only is not None and (axis[0] != main or axis[1] not in self._only):
                 continue
             if axis in taken or (length == 1 and axis[0] != main) or self._may_be_tied(axis):
                 continue

@@ -47,7 +47,7 @@ class Rounding(NamedTuple):
 
     spreads: Mapping[Slot, float]
     singular: set[Slot]
-    refused: bool = False  # whether the reference raised under every jitter
+    refused: bool = False  # whether the reference raised under some jitter
 
 
 class Unjudged(NamedTuple):

@@ -143,12 +143,12 @@ class LiveExpected(Expected):
 
     def _jitter(self, errors: Mapping[Slot, float], script: Script, precision: Precision, centre: Run) -> Rounding:
         """Jitters the reference until that accounts for `errors`, or else a fixed number of times."""
-        spreads, singular, refused = dict.fromkeys(errors, 0.0), set[Slot](), bool(errors)
+        spreads, singular, refused = dict.fromkeys(errors, 0.0), set[Slot](), False
         case = dataclasses.replace(self.case, gradients=any(slot.kind.is_gradient for slot in errors))
         for jitter in _JITTERS if spreads else ():
             # If the reference refuses the jittered inputs, they say nothing about its rounding.
             run = self._try(case, precision, dataclasses.replace(script, jitter=jitter)) or Run()
-            refused &= not run.tensors
+            refused |= not run.tensors
             for slot in spreads.keys() & run.tensors.keys() & centre.tensors.keys():
                 expected, jittered = centre.tensors[slot], run.tensors[slot]
                 if math.isfinite(gap := distance(expected, jittered)):

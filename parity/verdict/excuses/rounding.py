@@ -73,8 +73,8 @@ def jumps(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
             return False
         if not math.isfinite(found.error):
             return found.slot.kind.is_gradient in singular
-        if rounding.refused:  # the case is on the edge of what it takes, so only its own float32 error is known
-            return found.error <= _uncapped(verdict, found)
+        if rounding.refused and found.error <= _uncapped(verdict, found):  # so the spread may be too small
+            return True
         spread = rounding.spreads[found.slot]
         return not verdict.expected.is_smooth(found.slot, spread, standard) and found.error <= JUMP_REACH * spread
 

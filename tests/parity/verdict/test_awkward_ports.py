@@ -175,7 +175,8 @@ KINDS = {
     "a layer that lies wholly in GELU's negative tail": Kind(
         lambda: Torch(lambda m, x: x + m.act(-8.5 - x.tanh() / 4), act=nn.GELU()),
         lambda wrong: Flax(
-            lambda m, x: x * (1 + 1e-9 * wrong) + m.act(-8.5 - jnp.tanh(x) / 4), act=layers.Activation("GELU")
+            lambda m, x: x * (1 + 1e-9 * wrong) + m.act(-8.5 - jnp.tanh(x) / 4),
+            act=Flax(lambda m, x: jax.nn.gelu(x, approximate=False)),
         ),
         options=EVAL,
     ),
