@@ -11,7 +11,7 @@ def softmax(scores: jax.Array) -> jax.Array:
     """Over the last axis. Its derivative is written in terms of its result, which halves attention's training time."""
     # The minimum changes no finite score. It keeps XLA from fusing a product that made the scores (a scaling, or q·k
     # for heads of one feature) with the subtraction of their maximum, which gives NaN for large ones.
-    return jax.nn.softmax(jnp.minimum(scores, jnp.finfo(scores.dtype).max))
+    return jax.nn.softmax(jnp.minimum(scores, jnp.finfo(scores.dtype).max))  # unreachable: it is the largest number
 
 
 @softmax.defjvp

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -170,8 +171,16 @@ class Forced:
         }
         tolerance, actuals = Tolerance(exact.tensors, rough.tensors, self._case.weights), self._actuals(exact, forcing)
         standard = self._verdict.numerics.standard
+        taken = defaultdict[tuple[str, int], float](float)  # no layer is blamed for less than the rounding of its input
+        for slot in exact.of(Kind.LAYER_INPUT):
+            taken[slot.name, slot.call] = max(taken[slot.name, slot.call], tolerance.scales[slot])
+
+        def allowed(slot: Slot) -> float:
+            least = standard.epsilon * taken[slot.name, slot.call] if slot.kind is Kind.LAYER else 0
+            return max(tolerance.uncapped(slot, standard), least)
+
         found = [
-            Difference(s, distance(x, actuals[s]), tolerance.uncapped(s, standard), tolerance.scales[s], x, actuals[s])
+            Difference(s, distance(x, actuals[s]), allowed(s), tolerance.scales[s], x, actuals[s])
             for s, x in exact.tensors.items()
             if s in actuals and tolerance.covers(s, standard)
         ]

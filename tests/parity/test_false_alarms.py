@@ -241,3 +241,8 @@ ROUNDED_TWICE = {
 def test_xla_may_round_one_value_in_two_ways(family, seed, pytestconfig):
     report = compare_right_port(family, seed, pytestconfig)
     assert report.ok, str(report)
+
+
+def test_a_saturated_loss_has_a_gradient_that_is_all_rounding(pytestconfig):
+    report = compare_right_port(loss_with_ignored_labels, 115, pytestconfig)
+    assert report.ok, str(report)

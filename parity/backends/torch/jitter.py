@@ -1,6 +1,6 @@
 """Jitter: noise of the size of rounding. What it does to the reference shows what rounding can do to a right port."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,13 @@ _EPSILONS = 4
 _SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "amax", "amin", "median", "kthvalue"})
 _FIRST_WINS = frozenset({"argmax", "argmin", "max", "min"})  # torch promises which of equal values these pick
 _SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf"})
-# Torch's GELU is x (1 + erf) / 2, which cancels far below zero. So its rounding is that of its first argument.
-_CANCELLING = frozenset({"gelu", "gelu_backward"})
+# These cancel inside, so their rounding is larger than their result's: GELU is x (1 + erf) / 2, and a log-softmax holds
+# log(1 + a tiny sum). Each gives the size that is rounded, from its first argument and its result.
+_CANCELLING: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+    "gelu": lambda x, result: x,
+    "gelu_backward": lambda cotangent, result: cotangent,
+    "_log_softmax": lambda x, result: 1 - result,
+}
 _SOFTPLUS = {torch.ops.aten.softplus.default: 2, torch.ops.aten.softplus_backward.default: 3}  # where the cut-off is
 # Their rounding is that of the matrix's largest element, in every element.
 _FACTORING = ("eigh", "eig", "svd", "qr", "lu_factor_ex", "cholesky_ex", "inv_ex", "solve_ex", "det", "slogdet", "pinv")
@@ -103,7 +108,7 @@ class Jitter:
             if saturates:
                 tensor.sub_(tensor * noise.abs())
                 continue
-            size = args[0] if name in _CANCELLING else tensor
+            size = _CANCELLING[name](args[0], tensor) if name in _CANCELLING else tensor
             is_count = (tensor == tensor.round()) & (tensor.abs() < self._largest_count) & (name not in _CANCELLING)
             tensor.copy_(torch.where(is_count | tensor.isinf(), tensor, tensor + size * noise))
 

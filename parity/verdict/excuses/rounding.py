@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from parity.core.numerics import Precision
 from parity.core.runs import Kind, Slot
 from parity.core.tolerance import JUMP_REACH, MULTIPLE, SMOOTH_REACH, Difference
 from parity.verdict.excuses.excuse import Hearing
@@ -19,7 +20,9 @@ def masked_rows(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
 def no_finite_answer(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
     expected = verdict.expected
     outputs = expected.exact.of(Kind.OUTPUT)
-    if not all(expected.tolerance.covers(slot, verdict.numerics.standard) for slot in outputs):
+    # Extreme weights can take a float64 run past float32's largest number, which is what `finfo` gives in it.
+    standard = Precision.FLOAT32 if expected.case.extreme and verdict.mismatches else verdict.numerics.standard
+    if not all(expected.tolerance.covers(slot, standard) for slot in outputs):
         return verdict.setting_aside(VALUES, "the reference overflows in float32", ()), True
     if outputs and all(expected.unjudged.where(slot).all() for slot in outputs) and not verdict.failed:
         return verdict.setting_aside(VALUES, "no element of the outputs is both defined and wanted", ()), True
