@@ -243,6 +243,10 @@ def test_xla_may_round_one_value_in_two_ways(family, seed, pytestconfig):
     assert report.ok, str(report)
 
 
-def test_a_saturated_loss_has_a_gradient_that_is_all_rounding(pytestconfig):
-    report = compare_right_port(loss_with_ignored_labels, 115, pytestconfig)
+CANCELLING = {"of a saturated loss": (loss_with_ignored_labels, 115), "of an ELU far below zero": (mlp, 208)}
+
+
+@pytest.mark.parametrize(("family", "seed"), CANCELLING.values(), ids=CANCELLING)
+def test_a_gradient_may_be_all_rounding(family, seed, pytestconfig):
+    report = compare_right_port(family, seed, pytestconfig)
     assert report.ok, str(report)

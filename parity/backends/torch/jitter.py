@@ -13,12 +13,13 @@ _EPSILONS = 4
 # They round nothing, and some find their gradient by looking for the result in the input.
 _SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "amax", "amin", "median", "kthvalue"})
 _FIRST_WINS = frozenset({"argmax", "argmin", "max", "min"})  # torch promises which of equal values these pick
-_SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf"})
+_SATURATING = frozenset({"_softmax", "_safe_softmax", "sigmoid", "tanh", "erf", "expm1"})
 # These cancel inside, so their rounding is larger than their result's: GELU is x (1 + erf) / 2, and a log-softmax holds
 # log(1 + a tiny sum). Each gives the size that is rounded, from its first argument and its result.
 _CANCELLING: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "gelu": lambda x, result: x,
     "gelu_backward": lambda cotangent, result: cotangent,
+    "elu_backward": lambda cotangent, result: cotangent,  # in JAX its slope is expm1(x) + 1
     "_log_softmax": lambda x, result: 1 - result,
 }
 _SOFTPLUS = {torch.ops.aten.softplus.default: 2, torch.ops.aten.softplus_backward.default: 3}  # where the cut-off is
