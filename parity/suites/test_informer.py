@@ -62,7 +62,6 @@ trained_on_air_passengers = forecaster(
     inputs=lambda c: [air_passengers.windows(c["input_size"], 8)],
     constants=POSITION_TABLE,
     weights="trained",
-    modes=["eval"],
 )
 
 reference = forecaster(

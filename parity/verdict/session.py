@@ -217,9 +217,9 @@ def _advice(case: Case) -> str | None:
     return f"If the port need not take such values, say so: domains={{{pins}}}" if pins else None
 
 
-def continuing(report: Report | None = None) -> Session:
+def continuing(report: Report) -> Session:
     """A session that runs no cases, for a check with rules of its own. It starts with all that `report` holds."""
-    session, report = Session(Diagnosis(lambda judge, verdict, final: ())), report or Report()
+    session = Session(Diagnosis(lambda judge, verdict, final: ()))
     session.add_faults(report.faults)
     session.cannot_check(*report.unchecked)
     session.note(*report.notes)

@@ -107,7 +107,7 @@ class _ModelCheck:
 
     def run(self, answers: Sequence[pd.DataFrame], say: Callable[[str], None]) -> tuple[Session, pd.DataFrame]:
         """What was found, and both sides' forecasts. `answers` are the port's at each origin."""
-        session = continuing()
+        session = continuing(Report())
         try:
             say(f"{self._name}: comparing layers")
             session = self._compare_layers()
