@@ -9,9 +9,10 @@ from typing import Any
 import jax
 
 from parity.backends.torch.reference import LiveReference
-from parity.cases.depths import AS_USED, THOROUGH, Check, Depth
+from parity.cases.depths import AS_USED, LIGHT, THOROUGH, Check, Depth
 from parity.cases.domains import check_names
 from parity.cases.drawing import CaseSource
+from parity.cases.informant import accepted
 from parity.cases.inputs import Floats, floats, later_calls, plain_names
 from parity.cases.probes import EXAMPLE, PROBES, draw_inputs
 from parity.checks.declarations import Config, Declaration, Deviation, Port, Raises
@@ -21,9 +22,12 @@ from parity.checks.training.steps import STEPS, train
 from parity.core.backend import Ability
 from parity.core.case import Case, Inputs
 from parity.core.isolation import isolated
+from parity.core.numerics import FLOAT64
 from parity.verdict.judge import Judge
 from parity.verdict.session import IfRefused, Session, Trial
 from parity.verdict.sides import Strictness
+
+_COPYING = {"clone", "alias", "detach", "view", "_unsafe_view"}  # all that dropout leaves behind in eval mode
 
 
 def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
@@ -88,7 +92,15 @@ class PortAtConfig:
             depth = THOROUGH
         elif len(port.modes) == 1 or not judge.sides.port.has_modes(self.spec):
             depth = dict.fromkeys(depth, depth["train"])
+        elif depth is LIGHT and self._has_own_eval_code():
+            depth = {**depth, "eval": (Check(FLOAT64),)}
         self._depth = depth
+
+    def _has_own_eval_code(self) -> bool:
+        """Whether the reference runs operators in eval mode that the gradients of train mode say nothing about."""
+        live: Any = self.judge.sides.reference
+        runs = [accepted(live, self.case(self.probes[0], mode, gradients=False)) for mode in ("eval", "train")]
+        return bool(runs[0] and runs[1] and runs[0].operators - runs[1].operators - _COPYING)
 
     @classmethod
     def build(

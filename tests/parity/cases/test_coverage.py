@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from flax import nnx
 from torch import nn
 
 import parity
@@ -229,3 +230,22 @@ def test_mutants_in_branches_that_the_probes_do_not_take_are_caught():
     changed = [mutant for mutant in mutants if mutant.fate is Fate.LOCATED]
     assert {mutant.edit.what for mutant in changed} == {"clamp", *(f"the comparison {op}" for op in ("ge", "gt", "lt"))}
     assert not any(mutant.usual for mutant in changed)
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_code_that_only_eval_mode_runs_has_its_gradients_checked_in_every_config(wrong):
+    class Port(nnx.Module):
+        def __init__(self, stops):
+            self.stops = stops
+
+        def __call__(self, x, train):
+            return 2 * x if train else x + jnp.sin(jax.lax.stop_gradient(x) if self.stops else x)
+
+    declaration = parity.Port(
+        configs=parity.options(size=[2]),
+        examples=[{"size": 3}],
+        reference=lambda c: Torch(lambda m, x: 2 * x if m.training else x + x.sin()),
+        port=lambda c, rngs: Port(wrong and c["size"] == 3),
+        inputs=lambda c: [(2, c["size"])],
+    )
+    assert parity.check(declaration).ok != wrong
