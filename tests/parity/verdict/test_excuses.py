@@ -3,6 +3,7 @@
 The values are drawn. Each port takes `error`, the size of its fault, as an input, so that it is compiled only once.
 """
 
+import dataclasses
 import functools
 import math
 import re
@@ -231,3 +232,33 @@ def test_the_order_of_the_cases_does_not_change_whether_one_reading_fits_them_al
         return any(skipping(np.ones(2), exponent, seed=seed, on=judge).failed for seed in order)
 
     assert (fails(RIGHT), fails(0)) == (False, True)
+
+
+def odds_of_valid_chances(m, x):
+    chance = x / (1 + x)
+    if (chance > 1).any():
+        raise ValueError("A chance is above 1.")
+    return chance / (1 - chance.clamp(max=1 - 2**-20))
+
+
+def test_a_reference_that_refuses_jitter_forgives_no_more_than_its_own_error():
+    odds = sides(odds_of_valid_chances, lambda m, x, f: f * (c := x / (1 + x)) / (1 - jnp.minimum(c, 1 - 2**-20)))
+    x = np.float32([2**23 - n for n in range(1, 200)] + [3e5, 7e5])
+    assert not odds(x, numerics=FLOAT32).failed
+    wrong = odds(x, -1, numerics=FLOAT32)
+    assert (wrong.failed, wrong.rounding.refused) == (True, True)
+
+
+def test_overflow_in_float32_sets_a_difference_aside_only_under_extreme_weights():
+    power = sides(lambda m, x: x**9, lambda m, x, factor: factor * x**9)
+
+    def verdict(size, extreme):
+        judge = power.judge(False).fork()
+        case = dataclasses.replace(power(np.full(3, size), 3).expected.case, extreme=extreme)
+        with isolated():
+            return judge.verdict(judge.expect(case), Check(FLOAT64))
+
+    assert verdict(1e6, extreme=False).failed
+    assert verdict(2.0, extreme=True).failed
+    unjudged = verdict(1e6, extreme=True)
+    assert (unjudged.failed, unjudged.excuses) == (False, ("no finite answer",))
