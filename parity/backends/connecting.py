@@ -1,32 +1,44 @@
 """Joins a port to a reference: chooses its backend, and works out which weights and layers correspond."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import torch
 from flax import nnx
 
 from chronax.transplant import TransplantError, matches
+from parity.backends.jax.adapter import Adapter
 from parity.backends.jax.backend import JaxBackend
+from parity.backends.jax.calling import Conventions
+from parity.backends.jax.kinds import Converter, Style, adapter_for, style_of
 from parity.backends.jax.nnx.adapter import NnxAdapter
 from parity.backends.jax.nnx.variables import needs_values
 from parity.backends.torch.backend import TorchBackend
 from parity.backends.torch.reference import make_exact
 from parity.backends.torch.runner import TorchRunner
 from parity.core.backend import Backend
+from parity.core.case import Inputs
 from parity.core.correspondence import Correspondence, ValueMap, WeightMap
-from parity.core.errors import pass_on
-from parity.core.numerics import is_rounded
+from parity.core.errors import PortError, Unfit, blaming_user, pass_on
+from parity.core.numerics import Precision
 from parity.core.reference import Description
 from parity.core.report import Fault
 from parity.core.runs import owner_of
 from parity.core.settings import Settings
-from parity.core.words import dotted
-from parity.matching.weights import loading_faults, plan_weights, training_faults
+from parity.core.words import some
+from parity.matching.conversion import Conversion, state_for
+from parity.matching.transfer import Transfer, Transplant
+from parity.matching.weights import computed_weights, loading_hints, plan_weights, training_faults
 
-Builder = Callable[[nnx.Rngs], Any]
+
+class Builder(NamedTuple):
+    """Stands for the port that `build(rngs)` gives."""
+
+    build: Callable[[nnx.Rngs], Any]
 
 
 @dataclass(frozen=True)
@@ -37,58 +49,159 @@ class Connection:
     correspondence: Correspondence
     faults: Sequence[Fault] = ()
     hints: Sequence[str] = ()  # worth reading only if the comparison fails
+    notes: Sequence[str] = ()
+    transfer: Transfer | None = None
+    style: Style | None = None
 
 
 class NoCorrespondence(Exception):
-    """The two sides' weights do not correspond. `faults` says how, and `hints` what to do."""
+    """The two sides' weights do not correspond. `faults` says how."""
 
-    def __init__(self, faults: Sequence[Fault], hints: Sequence[str] = ()) -> None:
+    def __init__(self, faults: Sequence[Fault], error: TransplantError | None = None) -> None:
         super().__init__(faults[0].message)
-        self.faults, self.hints = faults, hints
+        self.faults, self.error = faults, error
+
+
+class _Link(NamedTuple):
+    """A port's adapter, and how it gets its weights. `modules` gives the reference's path for each paired module."""
+
+    adapter: Adapter
+    transfer: Transfer
+    modules: Mapping[Any, str] = {}
+    hints: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def connect(
-    reference: Description, port: Any, settings: Settings, *, optimise: bool = False, widens: bool = False
+    reference: Description, port: Any, settings: Settings, example: Inputs, *, optimise: bool, widens: bool
 ) -> Connection:
-    """`port` is an NNX or torch module, or a function from `nnx.Rngs` that builds one. The flags are `JaxBackend`'s."""
-    built = port if isinstance(port, nnx.Module | torch.nn.Module) else _build(port, settings.weights != "loaded")
+    """`port` is a JAX port, a torch module, or a `Builder` of either. The flags are `JaxBackend`'s."""
+    built = _build(port, settings.weights != "loaded" and not settings.convert) if isinstance(port, Builder) else port
     if isinstance(built, torch.nn.Module):
         return _connect_torch(reference, built, settings)
-    try:
-        plan = plan_weights(reference, built, settings)
-    except TransplantError as error:
-        faults = [Fault(problem.path or "", problem.message) for problem in error.problems]
-        advice = [line for line in str(error).splitlines()[1:] if not any(f.message in line for f in faults)]
-        raise NoCorrespondence(faults, [" ".join(" ".join(advice).split())] if advice else []) from None
-    if built is not port and needs_values(built, plan.sources):
-        built = _build(port, abstract=False)
-    names = {
-        ours: reference.layers.get(theirs, theirs)
-        for ours, theirs in plan.modules.items()
-        if (theirs in reference.layers or "*" in theirs) and not _unpaired(theirs, settings)
-    }
-    adapter = NnxAdapter(built, names, settings.call_port, bool(settings.channels_last))
-    stacked = [name for name in names.values() if "*" in name]
-    layers = {*names.values(), *(path for path in reference.layers if any(_in_stack(path, s) for s in stacked))}
-    own = {path: value for path, value in adapter.values.items() if path not in plan.sources}
-    owners = {path: plan.modules[path[:-1]] for path in own if path[:-1] in plan.modules}
-    rounded = tuple(dotted(path) for path, value in own.items() if is_rounded(value))
-    faults = training_faults(reference, plan, adapter.trained)
-    faults += loading_faults(reference, plan, adapter.values) if settings.weights == "loaded" else []
-    correspondence = Correspondence(WeightMap(plan.sources, plan.forward, owners, rounded), ValueMap(frozenset(layers)))
-    backend = JaxBackend(adapter, plan, optimise=optimise, widens=widens)
-    return Connection(backend, correspondence, faults, [*plan.notes, *adapter.hints()])
+    how = Conventions(settings.call_port, bool(settings.channels_last), bool(settings.per_sample))
+    side = _Port(reference, built, port, settings, how, example)
+    adapter, transfer, modules, hints, notes = side.link()
+    trained = adapter.trained
+    if trained is None:
+        learnt = reference.frozen if reference.all_frozen else reference.trainable
+        trained = {path for path, keys in transfer.sources.items() if not set(keys).isdisjoint(learnt)}
+    stacked = [name for name in _tapped(reference, modules, settings).values() if "*" in name]
+    layers = {*_tapped(reference, modules, settings).values()}
+    layers |= {path for path in reference.layers if any(_in_stack(path, each) for each in stacked)}
+    own = {path: value for path, value in adapter.values.items() if path not in transfer.sources}
+    weights = WeightMap(
+        transfer.sources,
+        transfer.forward,
+        {path: modules[path[:-1]] for path in own if path[:-1] in modules},
+        transfer.rounded if transfer.sources else functools.cache(lambda: computed_weights(reference, own)),
+        transfer.direction,
+        transfer.notes,
+        is_users=bool(settings.convert) or not transfer.sources,
+    )
+    faults = training_faults(reference, transfer, trained, side.style is Style.NNX) if settings.gradients else []
+    backend = JaxBackend(adapter, transfer, trained, optimise=optimise, widens=widens)
+    hints = [*hints, *(adapter.hints() if isinstance(adapter, NnxAdapter) else ())]
+    correspondence = Correspondence(weights, ValueMap(frozenset(layers)))
+    return Connection(backend, correspondence, faults, hints, notes, transfer, side.style)
+
+
+class _Port:
+    """Finds how `port` gets its weights. `given` is the port itself, or its builder."""
+
+    def __init__(
+        self, reference: Description, port: Any, given: Any, settings: Settings, how: Conventions, example: Inputs
+    ) -> None:
+        self.style, self._held = style_of(port), port
+        if self.style in (Style.LINEN, Style.FUNCTION):
+            is_bound = self.style is Style.LINEN and port.scope is not None
+            port, self._held = port.unbind() if is_bound else (port, None)
+        self._reference, self._port, self._given, self._settings = reference, port, given, settings
+        self._how, self._example = how, example
+
+    def link(self) -> _Link:
+        convert = self._settings.convert
+        if self._settings.weights == "loaded" and (self._held is not None or not convert):
+            return self._as_loaded()
+        if convert or self.style is Style.FUNCTION:
+            return self._converted(convert or dict)
+        try:
+            return self._by_names()
+        except TransplantError as error:
+            raise NoCorrespondence([Fault(each.path or "", each.message) for each in error.problems], error) from None
+
+    def _adapter(self, weights: Any, modules: Mapping[Any, str] | None = None) -> Adapter:
+        names = _tapped(self._reference, modules or {}, self._settings)
+        return adapter_for(self._port, weights, names, self._how, self._example)
+
+    def _converted(self, convert: Callable[..., Any]) -> _Link:
+        reference, converter = self._reference, Converter(convert, self._port)
+        weights = converter.weights(state_for(reference.weights, reference.aliases, Precision.FLOAT32))
+        converter.check(weights, self._initial() if self.style is Style.LINEN else self._held)
+        return _Link(self._adapter(weights), Conversion(converter, reference.weights, reference.aliases))
+
+    def _by_names(self) -> _Link:
+        if self.style is Style.NNX:
+            plan, tables = plan_weights(self._reference, self._port, self._settings)
+            if isinstance(self._given, Builder) and needs_values(self._port, plan.sources):
+                self._port = _build(self._given, abstract=False)
+            weights, modules, transfer = self._port, plan.modules, Transplant(plan)
+        else:
+            mirror = self._mirror()
+            plan, tables = plan_weights(self._reference, mirror.module, self._settings)
+            weights, modules, transfer = self._held, {}, Transplant(plan, mirror.paths)
+            if weights is None:
+                is_filled = len(jax.tree.leaves(mirror.tree)) == len(transfer.sources)
+                weights = mirror.tree if is_filled else self._initialise()
+        note = f"The port does not hold {some(tables)}, so it was checked only against the values stored there."
+        return _Link(self._adapter(weights, modules), transfer, modules, plan.notes, [note] if tables else [])
+
+    def _as_loaded(self) -> _Link:
+        """Where names show that the port holds exactly the reference's weights, they pair its layers and gradients."""
+        if self.style is Style.LINEN and self._held is None:
+            raise Unfit('For weights="loaded", a Linen module must hold its variables: pass `module.bind(variables)`.')
+        hints: Sequence[str] = ()
+        try:
+            named = self._by_names() if self.style is not Style.FUNCTION else None
+        except TransplantError:
+            named = None
+        if named and not (hints := loading_hints(self._reference, named.transfer, named.adapter.values)):
+            return named
+        note = "The port ran with the weights that it holds, so the gradients and the state of those were not compared."
+        return _Link(self._adapter(self._held), Transfer(), {}, hints, [note])
+
+    def _mirror(self) -> Any:
+        if self.style is Style.LINEN:
+            from chronax.transplant import linen
+
+            return linen.mirror(self._port, self._initialise)
+        from chronax.transplant import equinox
+
+        return equinox.mirror(self._port)
+
+    def _initialise(self) -> Any:
+        from parity.backends.jax.linen import initialise
+
+        return initialise(self._port, self._how, self._example, jax.random.key(0))
+
+    def _initial(self) -> Any:
+        """The variables that a Linen port needs. If it raises, that is for the first case to report."""
+        with contextlib.suppress(PortError), blaming_user(lambda error: PortError("", error)):
+            return jax.eval_shape(self._initialise)
+        return None
 
 
 def _build(builder: Builder, abstract: bool) -> Any:
     """Abstractly if possible: the weights get overwritten, and initialising them costs a compilation for each shape."""
-    in_torch = []
+    others = []
 
     def build() -> Any:
-        module = pass_on(builder, nnx.Rngs(0))
-        if not isinstance(module, nnx.Module | torch.nn.Module):
-            raise TypeError(f"port= must build a flax.nnx.Module, got {type(module).__name__}.")
-        return in_torch.append(module) if isinstance(module, torch.nn.Module) else module
+        port = pass_on(builder.build, nnx.Rngs(0))
+        if not (style_of(port) or isinstance(port, torch.nn.Module)):
+            raise TypeError(
+                f"port= must build an NNX, Linen or Equinox module or a function, got {type(port).__name__}."
+            )
+        return port if isinstance(port, nnx.Module) else others.append(port)
 
     try:
         with jax.enable_x64(not abstract):  # so that the constants that it computes are exact
@@ -97,7 +210,17 @@ def _build(builder: Builder, abstract: bool) -> Any:
         if not abstract:
             raise
         return _build(builder, abstract=False)
-    return in_torch[0] if in_torch else module
+    if abstract and others and not isinstance(others[0], torch.nn.Module):
+        return _build(builder, abstract=False)
+    return others[0] if others else module
+
+
+def _tapped(reference: Description, modules: Mapping[Any, str], settings: Settings) -> dict[Any, str]:
+    return {
+        ours: reference.layers.get(theirs, theirs)
+        for ours, theirs in modules.items()
+        if (theirs in reference.layers or "*" in theirs) and not _unpaired(theirs, settings)
+    }
 
 
 def _connect_torch(reference: Description, port: torch.nn.Module, settings: Settings) -> Connection:

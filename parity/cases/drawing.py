@@ -24,10 +24,12 @@ class CaseSource:
     Attributes:
         parameters: The keys of the weights that each case draws.
         constants: The other keys that the port holds, and that a checkpoint could change.
-        passed_back: The places in a call's result that the user's later calls take.
+        passed_back: The places in a call's result that the user's later `calls` take. They are not compared.
     """
 
-    def __init__(self, reference: Description, settings: Settings, held: Collection[str] = ()) -> None:
+    def __init__(
+        self, reference: Description, settings: Settings, held: Collection[str] = (), calls: Sequence[Inputs] = ()
+    ) -> None:
         self._reference, self._settings = reference, settings
         free = [
             key for key in reference.weights if settings.weights == "drawn" and not is_pinned(key, settings.domains)
@@ -37,12 +39,8 @@ class CaseSource:
         self.parameters = {key for key in free if reference.aliases.get(key, key) in trained}
         self._drawn = self.parameters.union(filter(is_statistic, free))
         self.constants = [key for key in free if key in own - self._drawn and key not in reference.aliases.values()]
-        self.passed_back: tuple[Returned, ...] = ()
-        self._weights = functools.lru_cache(maxsize=1)(self._draw_weights)
-
-    def expect_later(self, calls: Sequence[Inputs]) -> None:
-        """What these later calls are passed back is not compared, in any case."""
         self.passed_back = tuple(dict.fromkeys(x for x in jax.tree.leaves(calls) if isinstance(x, Returned)))
+        self._weights = functools.lru_cache(maxsize=1)(self._draw_weights)
 
     def draw(self, spec: Inputs, probe: str, mode: str, seed: int, *, gradients: bool = True) -> Case:
         """A case of one call, with values of the kind `probe` for the arrays that `spec` describes."""

@@ -1,15 +1,16 @@
 """`compare` and `assert_parity`: one reference, one port, one example input."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import jax
-from flax import nnx
 from torch import nn
 
+from parity.backends.jax.kinds import style_of
 from parity.backends.torch.reference import LiveReference
-from parity.cases.depths import FULL, THOROUGH, Check
+from parity.cases.depths import FULL, THOROUGH
 from parity.cases.domains import check_names, declared, domain_of
 from parity.cases.drawing import CaseSource
 from parity.cases.examples import Example
@@ -17,26 +18,23 @@ from parity.cases.informant import accepted
 from parity.cases.inputs import Floats, described, later_calls, plain_names, resized
 from parity.cases.probes import EXAMPLE, PROBES
 from parity.checks.exploring import SEQUENCE_PROBES, Exploration
-from parity.checks.judging import judge_for
+from parity.checks.judging import better_of, judge_for
 from parity.checks.training.steps import STEPS, train
 from parity.core.arrays import snapshot
 from parity.core.case import Case, Inputs
 from parity.core.errors import Refused
 from parity.core.isolation import isolated
-from parity.core.numerics import FLOAT64
 from parity.core.progress import track
 from parity.core.report import Report
-from parity.core.runs import Kind
 from parity.core.settings import Settings
 from parity.diagnosis.methods import IN_FULL
-from parity.verdict.judge import Judge
 from parity.verdict.session import IfRefused, Session, Trial
 from parity.verdict.sides import Strictness
 
 
 def compare(
     reference: nn.Module,
-    port: nnx.Module,
+    port: Any,
     /,
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
@@ -51,7 +49,8 @@ def compare(
 
     Args:
         reference: The torch module.
-        port: The NNX module. Its weights do not matter: it gets the reference's.
+        port: An NNX, Linen or Equinox module, or a function `port(weights, *args, **kwargs)`. It gets the reference's
+            weights, through `convert=` or else by their names.
         args: An example of the positional arguments: NumPy, torch or JAX arrays, plain values, or trees of them.
         kwargs: An example of the keyword arguments.
         probes: Whether to go beyond the example, to other values, masks, shapes and sequences of calls.
@@ -66,7 +65,7 @@ def compare(
     return session.report()
 
 
-def assert_parity(reference: nn.Module, port: nnx.Module, /, *args: Any, **options: Any) -> None:
+def assert_parity(reference: nn.Module, port: Any, /, *args: Any, **options: Any) -> None:
     """Raises `AssertionError` with the report unless `compare`, given the same arguments, finds parity."""
     __tracebackhide__ = True
     report = compare(reference, port, *args, **options)
@@ -75,23 +74,19 @@ def assert_parity(reference: nn.Module, port: nnx.Module, /, *args: Any, **optio
 
 
 def _check_arguments(reference: Any, port: Any) -> None:
-    if isinstance(reference, nnx.Module) and isinstance(port, nn.Module):
-        raise TypeError("The arguments are swapped: the torch module comes first, and then its NNX port.")
-    if any(kind.__module__.startswith("flax.linen") for kind in type(port).__mro__):
-        raise TypeError(
-            f"The port must be a flax.nnx.Module, got the Flax Linen module {type(port).__name__}. "
-            "Wrap it with nnx.bridge.ToNNX, or write it in NNX."
-        )
-    for value, kind, role in ((reference, nn.Module, "reference"), (port, nnx.Module, "port")):
-        if not isinstance(value, kind):
-            wanted = "torch.nn.Module" if kind is nn.Module else "flax.nnx.Module"
-            raise TypeError(f"The {role} must be a {wanted}, got {type(value).__name__}.")
+    if style_of(reference) and isinstance(port, nn.Module):
+        raise TypeError("The arguments are swapped: the torch module comes first, and then its port.")
+    if not isinstance(reference, nn.Module):
+        raise TypeError(f"The reference must be a torch.nn.Module, got {type(reference).__name__}.")
+    if not style_of(port):
+        got = f"the class {port.__name__}" if isinstance(port, type) else type(port).__name__
+        raise TypeError(f"The port must be an NNX, Linen or Equinox module, or a function, got {got}.")
 
 
 def _compare(
     session: Session,
     live: LiveReference,
-    port: nnx.Module,
+    port: Any,
     inputs: Inputs,
     settings: Settings,
     probes: bool,
@@ -100,12 +95,11 @@ def _compare(
     if (mode := live.fixed_mode) and mode in settings.modes:
         session.note(f"The reference was traced in {mode} mode and cannot leave it, so only that mode was checked.")
         settings = dataclasses.replace(settings, modes=[mode])
-    if not (judge := judge_for(session, live, port, settings, Strictness())):
+    calls = [inputs, *(jax.tree.map(snapshot, call) for call in later_calls(settings.then))]
+    if not (judge := judge_for(session, live, port, settings, Strictness(), calls)):
         return
     cases = judge.sides.cases
     assert cases
-    calls = [inputs, *(jax.tree.map(snapshot, call) for call in later_calls(settings.then))]
-    cases.expect_later(calls)
     arrays = Case({}, tuple(calls), EXAMPLE).arrays()
     check_names(settings.domains, [*arrays, *plain_names(inputs)], list(live.description.weights))
     given = {name: declared(domain, x) for name, x in arrays.items() if (domain := domain_of(name, settings.domains))}
@@ -115,7 +109,10 @@ def _compare(
     except Refused as refusal:
         return session.cannot_check(f"On the example, {refusal}")
     if settings.channels_last is None and not settings.call_port and example.channels_first:
-        judge = _in_best_layout(session, judge, port, example, settings)
+        note = "The port takes its channels last, where the reference takes them on axis 1."
+        moved = dataclasses.replace(settings, channels_last=True)
+        other = functools.partial(judge_for, Session(IN_FULL), live, port, moved, Strictness(), calls)
+        judge = better_of(session, judge, other, cases.draw(example.specs[0], "normal", settings.modes[0], 0), note)
     specs: dict[str, Inputs] = {mode: _trainable(live, cases, example.specs[0], mode) for mode in settings.modes}
     wanted = [(mode, probe) for mode in settings.modes for probe in (EXAMPLE, *(PROBES if probes else ()))]
     first = seed * (len(wanted) + 1)
@@ -147,29 +144,3 @@ def _marked(case: Case, spec: Inputs) -> Case:
     """`case`, naming the inputs that its probe has varied."""
     varied = [name for name, leaf in described(spec).items() if isinstance(leaf, Floats) and case.probe != EXAMPLE]
     return dataclasses.replace(case, varied=tuple(varied))
-
-
-def _in_best_layout(session: Session, plain: Judge, port: nnx.Module, example: Example, settings: Settings) -> Judge:
-    """A port of a convolutional network may take its channels last, as NNX layers do. One case tells which it does."""
-    assert plain.sides.cases
-    try:
-        expected = plain.expect(plain.sides.cases.draw(example.specs[0], "normal", settings.modes[0], 0))
-    except Refused:
-        return plain
-
-    def merit(judge: Judge) -> tuple[bool, bool, bool, int]:
-        verdict = judge.fork().verdict(expected, Check(FLOAT64), final=False)
-        forward = [found for found in verdict.differences if not found.slot.kind.is_gradient]
-        fits = not any(found.misshapen for found in forward if found.slot.kind is Kind.OUTPUT)
-        near = sum(found.error <= 1e-3 * found.scale for found in forward)
-        return not verdict.failed, not verdict.raised, fits, near
-
-    if (as_given := merit(plain))[0]:
-        return plain
-    other = dataclasses.replace(settings, channels_last=True)
-    moved = judge_for(Session(IN_FULL), plain.sides.reference, port, other, plain.sides.strictness)
-    if not moved or merit(moved) <= as_given:
-        return plain
-    moved = moved.fork(cases=plain.sides.cases)
-    session.note("The port takes its channels last, where the reference takes them on axis 1.")
-    return moved

@@ -1,6 +1,8 @@
 """A declared `Port` at one config."""
 
+import dataclasses
 import functools
+import inspect
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -8,6 +10,7 @@ from typing import Any
 
 import jax
 
+from parity.backends.connecting import Builder
 from parity.backends.torch.reference import LiveReference
 from parity.cases.depths import AS_USED, LIGHT, THOROUGH, Check, Depth
 from parity.cases.domains import check_names
@@ -15,14 +18,16 @@ from parity.cases.drawing import CaseSource
 from parity.cases.informant import accepted
 from parity.cases.inputs import Floats, floats, later_calls, plain_names
 from parity.cases.probes import EXAMPLE, PROBES, draw_inputs
-from parity.checks.declarations import Config, Declaration, Deviation, Port, Raises
+from parity.checks.declarations import Config, Declaration, Deviation, Port, Raises, Replay
 from parity.checks.exploring import SEQUENCE_PROBES, Exploration
 from parity.checks.judging import judge_for
 from parity.checks.training.steps import STEPS, train
 from parity.core.backend import Ability
 from parity.core.case import Case, Inputs
+from parity.core.errors import pass_on
 from parity.core.isolation import isolated
 from parity.core.numerics import FLOAT64
+from parity.core.settings import Settings
 from parity.verdict.judge import Judge
 from parity.verdict.session import IfRefused, Session, Trial
 from parity.verdict.sides import Strictness
@@ -36,6 +41,28 @@ def input_spec(declaration: Port | Raises, config: Config) -> Inputs:
     if not isinstance(given, Inputs):
         given = Inputs(tuple(given) if isinstance(given, list | tuple) and not _is_shape(given) else (given,), {})
     return _with_shapes(given)
+
+
+def later_specs(port: Port, config: Config) -> list[Inputs]:
+    return [_with_shapes(call) for call in later_calls(port.then(config))] if port.then else []
+
+
+def builder_of(declaration: Port | Replay, config: Config) -> Builder:
+    return Builder(functools.partial(declaration.port, config))
+
+
+def settings_at(declaration: Declaration, config: Config) -> Settings:
+    """The declaration's settings. A converter that needs a second argument gets the config."""
+    settings = Settings(**{field.name: getattr(declaration, field.name) for field in dataclasses.fields(Settings)})
+    parameters = (
+        inspect.signature(convert).parameters.values() if (convert := settings.convert) not in (None, dict) else ()
+    )
+    needed = [each for each in parameters if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD]
+    return (
+        dataclasses.replace(settings, convert=lambda state: pass_on(convert, state, config))
+        if len(needed) == 2
+        else settings
+    )
 
 
 def _with_shapes(call: Inputs) -> Inputs:
@@ -85,8 +112,7 @@ class PortAtConfig:
         self.spec = input_spec(port, config)
         self.probes = probes_for(self.spec)
         self._cases: CaseSource = judge.sides.cases
-        self._later = [_with_shapes(call) for call in later_calls(port.then(config))] if port.then else []
-        self._cases.expect_later(self._later)
+        self._later = later_specs(port, config)
         check_names(port.domains, plain_names(self.spec), list(judge.sides.reference.description.weights))
         if Ability.UNFUSED not in judge.sides.port.abilities:  # it is not compiled, so every check is cheap
             depth = THOROUGH
@@ -107,11 +133,11 @@ class PortAtConfig:
         cls, session: Session, port: Port, config: Config, seed: int, depth: Depth = THOROUGH
     ) -> "PortAtConfig | None":
         """`None` if the two sides differ before anything runs. `session` is then told how."""
-        reference, builder = (
-            patched_reference(port, config, port.deviations, seed),
-            functools.partial(port.port, config),
-        )
-        judge = judge_for(session, reference, builder, port, strictness_of(port), as_used=depth is AS_USED)
+        reference, builder = patched_reference(port, config, port.deviations, seed), builder_of(port, config)
+        specs = [input_spec(port, config), *later_specs(port, config)]
+        calls = [draw_inputs(spec, "normal", seed)[0] for spec in specs]
+        settings, as_used = settings_at(port, config), depth is AS_USED
+        judge = judge_for(session, reference, builder, settings, strictness_of(port), calls, as_used=as_used)
         return cls(port, config, seed, judge, depth) if judge and not session.faults else None
 
     def case(self, probe: str, mode: str, *, gradients: bool = True) -> Case:

@@ -86,7 +86,8 @@ class Port(_Drawn):
     Attributes:
         configs: A Hypothesis strategy.
         reference: `config -> torch module`.
-        port: `config, rngs -> NNX module`; or a torch module, to certify one reference against another.
+        port: `config, rngs -> port`, of any kind that `compare` takes; or a torch module, to certify one reference
+            against another.
         inputs: `config -> list of positional arguments`, in which `parity.floats` and its like stand for arrays.
         deviations: The ways in which the port differs on purpose.
         examples: Configs that always run.

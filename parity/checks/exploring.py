@@ -90,7 +90,7 @@ class Exploration:
             self._run(itertools.islice(helpful(self._stronger(left)), _MOST_CASES))
 
     def _run(self, cases: Iterable[Case], if_refused: IfRefused = IfRefused.OUT_OF_SCOPE) -> None:
-        if self._session.is_clean or not self._judge.sides.strictness.declared:
+        if self._session.is_clean or not self._judge.sides.ends_at_first_fault:
             trials = (Trial(case, [Check(FLOAT64, case.gradients)], if_refused, explores=True) for case in cases)
             self._session.run(self._judge, trials)
 

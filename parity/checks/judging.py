@@ -1,11 +1,25 @@
-"""Sets up the judge for a reference and a port."""
+"""Sets up the judge for a reference and a port, and settles how the port is called and what of it is compared."""
 
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from parity.backends.connecting import NoCorrespondence, connect
+from parity.backends.connecting import Connection, NoCorrespondence, connect
+from parity.backends.jax.kinds import Style
+from parity.cases.depths import Check
 from parity.cases.drawing import CaseSource
+from parity.cases.probes import EXAMPLE
+from parity.checks.left_out import left_out_weights
+from parity.checks.proposals import missing_map
+from parity.core.case import Case, Inputs
+from parity.core.errors import PortError, Refused, Unfit
+from parity.core.numerics import FLOAT64
 from parity.core.reference import Reference
+from parity.core.report import Unreached
+from parity.core.runs import Kind
 from parity.core.settings import Settings
+from parity.matching.fields import choose_fields
 from parity.verdict.judge import Judge
 from parity.verdict.session import Session
 from parity.verdict.sides import Sides, Strictness
@@ -17,20 +31,103 @@ def judge_for(
     port: Any,
     settings: Settings,
     strictness: Strictness,
+    calls: Sequence[Inputs],
     *,
     as_used: bool = False,
 ) -> Judge | None:
-    """`port` is a module, or a function from `nnx.Rngs` that builds one. With `as_used`, it is compiled as users do.
+    """`port` is as `connect` takes it. `calls` are an example and those that follow it.
 
-    Faults that show without running the port go to `session`. There is no judge if the weights do not correspond.
+    With `as_used`, the port is compiled as users do. What shows without running it goes to `session`. There is no
+    judge if the weights do not correspond.
     """
+
+    def joined(**changes: Any) -> Connection:
+        changed = dataclasses.replace(settings, **changes) if changes else settings
+        flags = {"optimise": as_used, "widens": strictness.allows_float32}
+        return connect(reference.description, port, changed, calls[0], **flags)
+
+    def judge_of(found: Connection) -> Judge:
+        cases = CaseSource(reference.description, settings, found.correspondence.weights.held, calls)
+        sides = Sides(reference, found.port, found.correspondence, strictness, cases, found.hints)
+        return (
+            _on_common_outputs(sides, example(cases))
+            if reference.runner
+            else Judge(dataclasses.replace(sides, cases=None))
+        )
+
+    def example(cases: CaseSource | None) -> Case:
+        recorded = (answer.case for answer in getattr(reference, "answers", ()))
+        return next(recorded, None) or (
+            cases and cases.draw(calls[0], EXAMPLE, settings.modes[0], 0, gradients=settings.gradients)
+        )
+
     session.add_faults(reference.faults)
     try:
-        found = connect(reference.description, port, settings, optimise=as_used, widens=strictness.allows_float32)
+        found = joined()
     except NoCorrespondence as failure:
-        session.add_faults(failure.faults, failure.hints)
+        if failure.error and failure.error.unmatched:
+            session.cannot_check(*missing_map(failure.error, joined, judge_of, example))
+        else:
+            session.add_faults(failure.faults)
+        return None
+    except Unfit as error:
+        session.cannot_check(str(error))
         return None
     session.add_faults(found.faults, found.hints)
-    held = found.correspondence.weights.held
-    cases = CaseSource(reference.description, settings, held) if reference.runner else None
-    return Judge(Sides(reference, found.port, found.correspondence, strictness, cases, found.hints))
+    session.note(*found.notes)
+    judge = judge_of(found)
+    if found.style is Style.EQUINOX and settings.per_sample is None and not settings.call_port:
+        mapped, case = judge_of(joined(per_sample=True)), example(judge.sides.cases)
+        judge = better_of(session, mapped, functools.partial(lambda plain: plain, judge), case, "")
+        session.note(*["The port takes one sample, so it was mapped over axis 0."] * (judge is mapped))
+    if reference.runner:
+        _say_what_is_left_out(session, judge)
+        if settings.convert and (faults := left_out_weights(judge, example(judge.sides.cases), settings)):
+            session.add_faults(faults)
+            return None
+    return judge
+
+
+def better_of(session: Session, plain: Judge, other: Callable[[], Judge | None], case: Case, note: str) -> Judge:
+    """Of two ways to call the port, the one that does better on `case`. If that is the `other`, `session` gets `note`."""
+    try:
+        expected = plain.expect(case)
+    except Refused:
+        return plain
+
+    def merit(judge: Judge) -> tuple[bool, bool, bool, int]:
+        verdict = judge.fork().verdict(expected, Check(FLOAT64), final=False)
+        forward = [found for found in verdict.differences if not found.slot.kind.is_gradient]
+        fits = not any(found.misshapen for found in forward if found.slot.kind is Kind.OUTPUT)
+        near = sum(found.error <= 1e-3 * found.scale for found in forward)
+        return not verdict.failed, not verdict.raised, fits, near
+
+    if (as_given := merit(plain))[0] or not (second := other()) or merit(second) <= as_given:
+        return plain
+    session.note(*filter(None, [note]))
+    return second.fork(cases=plain.sides.cases)
+
+
+def _on_common_outputs(sides: Sides, case: Case) -> Judge:
+    """Where the reference returns a model output, only the fields that the port returns too are compared."""
+    live: Any = sides.reference
+    try:
+        live.glance(case)
+        outputs = sides.port.survey(case, FLOAT64).outputs if live.runner.fields else {}
+    except (Refused, PortError):  # the first case reports that
+        return Judge(sides)
+    if not outputs:
+        return Judge(sides)
+    live.runner.left_out, unpaired = choose_fields(live.runner.fields, outputs)
+    return Judge(dataclasses.replace(sides, port=sides.port.without_outputs(unpaired)) if unpaired else sides)
+
+
+def _say_what_is_left_out(session: Session, judge: Judge) -> None:
+    runner, cases = judge.sides.reference.runner, judge.sides.cases
+    assert cases
+    steps = [each.path[0] for each in cases.passed_back if each.path]
+    passed = {list(runner.fields)[step] if isinstance(step, int) else step for step in steps} if runner.fields else ()
+    if names := [name for name in runner.left_out if name not in passed]:
+        session.note(f"These fields of the reference's output were left out: {', '.join(names)}.")
+    for name in (name for name in names if runner.fields[name] is None):
+        session.coverage.add_unreached(Unreached("input", f"no later call was given {name}, which `then=` can do"))

@@ -14,7 +14,7 @@ from parity.backends.torch.reference import LiveReference
 from parity.cases.drawing import CaseSource
 from parity.cases.probes import is_plain
 from parity.cases.profiles import Effort
-from parity.checks.configured import case_seed, input_spec, patched_reference, probes_for
+from parity.checks.configured import case_seed, input_spec, later_specs, patched_reference, probes_for
 from parity.checks.declarations import Config, Port
 from parity.checks.gate import choose_configs
 from parity.checks.replay import lookup_in, replay_unsaved
@@ -80,8 +80,7 @@ def _part(
     reference, spec = patched_reference(port, config, port.deviations, seed), input_spec(port, config)
     if reference.faults:
         raise RecordingError(f"For the config {config!r}, {reference.faults[0].message}.")
-    probes, source = probes_for(spec), CaseSource(reference.description, port)
-    source.expect_later(port.then(config) if port.then else ())
+    probes, source = probes_for(spec), CaseSource(reference.description, port, (), later_specs(port, config))
     probes = ([probe for probe in probes if probe in _COMPANIONS] or probes) if failing else probes
     cases = [case for case in failing if case]
     drawn = (source.draw(spec, p, mode, case_seed(seed, p, mode, config)) for mode in modes for p in probes)

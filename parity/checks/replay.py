@@ -12,7 +12,7 @@ from parity.backends.recorded.reading import File, read
 from parity.backends.recorded.values import Lookup, names_in
 from parity.cases.configs import draw_pool
 from parity.cases.depths import FULL
-from parity.checks.configured import strictness_of
+from parity.checks.configured import builder_of, settings_at, strictness_of
 from parity.checks.declarations import Port, Replay
 from parity.checks.judging import judge_for
 from parity.core.errors import is_ours, summarize
@@ -98,8 +98,9 @@ def _replay(session: Session, declaration: Replay | Port, recording: Recording, 
 def _replay_part(session: Session, declaration: Replay | Port, part: RecordedReference, file: File) -> None:
     as_used = getattr(declaration, "full_size", None) == part.config and part.config is not None
     try:
-        builder = functools.partial(declaration.port, part.config)
-        judge = judge_for(session, part, builder, declaration, strictness_of(declaration), as_used=as_used)
+        builder, settings = builder_of(declaration, part.config), settings_at(declaration, part.config)
+        calls = max((answer.case.calls for answer in part.answers), key=len)
+        judge = judge_for(session, part, builder, settings, strictness_of(declaration), calls, as_used=as_used)
     except Exception as error:
         if is_ours(error):
             raise

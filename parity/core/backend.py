@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from parity.core.case import Arrays, Case, Inputs
+from parity.core.flows import Flow, Value
 from parity.core.numerics import Numerics, Precision
 from parity.core.report import Fault
 from parity.core.runs import Draw, Run, Script
@@ -30,6 +31,8 @@ class Survey:
     untraceable: str | None = None  # why the port runs eagerly, where its draws cannot be seen
     out_of_sight: set[str] = field(default_factory=set)  # layers that it calls inside a long loop or a branch
     numbers: set[float] = field(default_factory=set)  # the floats in its code
+    has_rounded: bool = False  # whether a constant may be rounded, also one that it computes or holds in a variable
+    rounded: list[np.ndarray] = field(default_factory=list)  # its constants that were rounded to float32 or less
 
 
 class Ability(StrEnum):
@@ -64,6 +67,24 @@ class Backend(ABC):
     def keeps_state(self, case: Case) -> bool:
         """Whether the call in `case`, which has been run, changes more than running statistics and generators."""
         return True
+
+    def flow(
+        self,
+        case: Case,
+        numerics: Numerics,
+        script: Script,
+        replaced: Mapping[Value, np.ndarray] | None = None,
+    ) -> Flow | None:
+        """The values that `script.flow` asks for; `None` if they cannot be had.
+
+        The port goes on with `replaced` in the place of some values of the latest flow that had nothing replaced. Each
+        must be an activation that an operation combines with a weight.
+        """
+        return None
+
+    def without_outputs(self, places: Sequence[int | str]) -> "Backend":
+        """The same port, but what it returns under these keys or positions is not compared."""
+        raise NotImplementedError
 
     def parts(self) -> dict[str, Any]:
         """The port's modules, by the reference's paths. They are not to be changed."""

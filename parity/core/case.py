@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -98,8 +98,16 @@ class Returned:
         return result
 
 
-def make_calls(function: Callable[[Inputs], Any], calls: Sequence[Inputs], passed_back: Sequence[Returned] = ()) -> Any:
-    """What `function` returns for the one call, or for each of several under a key such as "call 2"."""
+def make_calls(
+    function: Callable[[Inputs], Any],
+    calls: Sequence[Inputs],
+    passed_back: Sequence[Returned] = (),
+    left_out: Callable[[Any], Iterable[int | str]] = lambda result: (),
+) -> Any:
+    """What `function` returns for the one call, or for each of several under a key such as "call 2".
+
+    That is without what is passed back, and without the keys or positions that `left_out` gives for a result.
+    """
     results, last = {}, None
 
     def fill(leaf: Any) -> Any:
@@ -107,7 +115,8 @@ def make_calls(function: Callable[[Inputs], Any], calls: Sequence[Inputs], passe
 
     for number, call in enumerate(calls, 1):
         last = function(map_leaves(fill, call) if number > 1 and passed_back else call)
-        results[f"call {number}"] = functools.reduce(_without, (each.path for each in passed_back), last)
+        paths = [*(each.path for each in passed_back), *((place,) for place in left_out(last))]
+        results[f"call {number}"] = functools.reduce(_without, paths, last)
     return results if len(calls) > 1 else results["call 1"]
 
 

@@ -1,6 +1,6 @@
 """What in the port corresponds to what in the reference."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,7 +18,10 @@ class WeightMap:
     sources: Mapping[Any, tuple[str, ...]]
     convert: Callable[[Arrays], Mapping[Any, np.ndarray]]  # a state dict -> the port's tensors
     owners: Mapping[Any, str] = field(default_factory=dict)  # a tensor that only the port has -> its module's path
-    rounded: tuple[str, ...] = ()  # the port's own constants that were rounded to float32
+    rounded: Callable[[], Sequence[str]] = list  # the port's weights that were computed, and rounded to float32
+    direction: Callable[[str], np.ndarray | None] = lambda key: None  # the only part of a gradient that the port gives
+    notes: Callable[[], Sequence[str]] = list  # on the gradients that it cannot give in full
+    is_users: bool = False  # whether the user's own code put the weights in place, so that it is under test too
 
     @property
     def held(self) -> set[str]:
@@ -48,12 +51,14 @@ class ValueMap:
         layers: The reference's submodules that have a counterpart in the port.
         apart: The edges at which the port has another value by design, since the difference cancels later.
         fits: For each output of a layer of the port's, the fits that no case has ruled out.
+        orders: For a layer's path and its number of calls, the reference's number for each of the port's calls.
         readings: For each draw of the port's, how it reads the reference's numbers, if not in the plainest way.
     """
 
     layers: frozenset[str]
     apart: frozenset[Edge] = frozenset()
     fits: Mapping[Hashable, tuple[Fit, ...]] = field(default_factory=dict)
+    orders: Mapping[Hashable, tuple[int, ...]] = field(default_factory=dict)
     readings: Mapping[Hashable, Any] = field(default_factory=dict)
 
 

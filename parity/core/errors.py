@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-_FRAMEWORKS = frozenset({"jax", "flax", "torch", "numpy"})
+from parity.core.branches import Site
+
+_FRAMEWORKS = frozenset({"jax", "flax", "equinox", "jaxtyping", "einops", "torch", "numpy"})
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _HARNESS = Path(__file__).parents[1]
 # Suites are written as users write them, and an edit takes the place of a line of the user's.
@@ -27,11 +29,16 @@ class WrongUse(TypeError):
 
 
 class PortError(Exception):
-    """The port raised, in the module at `path`."""
+    """The port raised `error`, in the module at `path`."""
 
-    def __init__(self, path: str, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, path: str, error: Exception) -> None:
+        super().__init__(summarize(error))
         self.path = path
+        self.site = next((Site(each.filename, each.lineno or 0, 0) for each in _users_frames(error)[-1:]), None)
+
+
+class Unfit(Exception):
+    """The port cannot be given the reference's weights, so nothing can be checked. The message says why."""
 
 
 def pass_on(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +52,7 @@ def blaming_user(convert: Callable[[Exception], Exception]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if is_ours(error):
+        if is_ours(error) or isinstance(error, Unfit):
             raise
         raise convert(error) from error
 
@@ -68,9 +75,13 @@ def is_ours(error: BaseException) -> bool:
 def summarize(error: BaseException) -> str:
     """The error's type and first paragraph, with the last line of users' code that it passed through."""
     message = " ".join(str(error).partition("\n\n")[0].split())[:400]
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
+    frames = _users_frames(error)
     where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {message}{where}"
+
+
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
 
 
 def own_failure(error: BaseException) -> str:

@@ -54,12 +54,13 @@ def is_inexact(value: Any) -> bool:
 
 
 def is_rounded(value: np.ndarray) -> bool:
-    """Whether `value` looks rounded to float32: it fits in that, and is not as simple as a mask or a count."""
+    """Whether `value` looks rounded to float32 or less: it fits in that, and is not as simple as a mask or a count."""
     if not is_inexact(value) or np.iscomplexobj(value):
         return False
-    with np.errstate(over="ignore"):
-        simple = (value == value.astype(np.float16)) | (value == value.round())
-        return not simple.all() and np.array_equal(value, value.astype(np.float32))
+    with np.errstate(over="ignore", invalid="ignore"):
+        wide = value.astype(np.float64)
+        short = np.frexp(wide)[0] * 16 % 1 == 0 if value.itemsize < 4 else wide == wide.astype(np.float16)
+        return not (short | (wide == wide.round())).all() and np.array_equal(wide, wide.astype(np.float32))
 
 
 def number_kind(array: np.ndarray) -> str:

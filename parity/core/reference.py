@@ -6,12 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from parity.core.branches import Site
 from parity.core.case import Arrays, Case
+from parity.core.flows import Flow
 from parity.core.numerics import Precision
 from parity.core.report import Fault
 from parity.core.runs import Run, Script, Slot
@@ -119,6 +120,14 @@ class Expected:
     def rounded_constants(self, held: Collection[str]) -> list[str]:
         """The reference's tensors, other than those `held` by the port, whose float32 rounding shows in the outputs."""
         return []
+
+    def flow(self, which: Literal["constants", "all"], *, gradients: bool = False) -> Flow | None:
+        """The values of the float64 run, if they can be had."""
+        return None
+
+    def sharing(self, constants: Sequence[tuple[np.ndarray, np.ndarray]]) -> "Expected | None":
+        """The answer if the second of each pair takes the place of the first. So it then does in every later case."""
+        return None
 
     def with_numbers(self, numbers: Mapping[float, float]) -> "Expected | None":
         """The answer if these numbers in the reference's code are replaced."""

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from parity.core.branches import Site
 
 if TYPE_CHECKING:
     from parity.core.case import Case
@@ -29,7 +31,14 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Fault:
-    """One way in which the port differs. `path` is the reference's module where it starts; the top module's is ""."""
+    """One way in which the port differs. `path` is the reference's module where it starts; the top module's is "".
+
+    Attributes:
+        source: The line of the port where it starts, such as "model.py:42". `line` is that line's text.
+        reference_source: The line of the reference that does the same job. `reference_line` is its text.
+        layers: The modules in which it repeats, if there are several. `path` is the first.
+        tensors: The weights that the faulty operation takes, if they come from the user's converter or loader.
+    """
 
     path: str
     message: str
@@ -37,9 +46,21 @@ class Fault:
     cause: str | None = None  # only ever a proved one
     caller: str | None = None  # the module whose code is at fault, if `path` is a layer that it leaves out or adds
     advice: str | None = None  # how to keep such a case out, if the port need not take it
+    source: str = ""
+    line: str = ""
+    reference_source: str = ""
+    reference_line: str = ""
+    layers: tuple[str, ...] = ()
+    tensors: tuple[str, ...] = ()
+    site: Site | None = field(default=None, repr=False)  # the expression on that line
     difference: "Difference | None" = field(default=None, repr=False)
     case: "Case | None" = field(default=None, repr=False)
     numerics: "Numerics | None" = field(default=None, repr=False)
+
+    def at(self, port: Site | None, reference: Site | None = None) -> "Fault":
+        """The same fault with those of its lines that are given."""
+        fault = replace(self, source=str(port), line=port.text, site=port) if port else self
+        return replace(fault, reference_source=str(reference), reference_line=reference.text) if reference else fault
 
 
 @dataclass(frozen=True)

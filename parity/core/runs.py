@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from parity.core.branches import Branch, Ways
+from parity.core.branches import Branch, Site, Ways
+from parity.core.flows import Flow
 
 
 class Kind(StrEnum):
@@ -22,6 +23,7 @@ class Kind(StrEnum):
     # These are kept only to locate a fault.
     LAYER_INPUT = "layer input"
     LAYER_ARGUMENT = "argument"  # an input that has no gradient: integers, a mask or a plain number
+    WEIGHT_INPUT = "input"  # the activation that a weight is combined with
     LAYER_COTANGENT = "gradient at the output"
     LAYER_INPUT_COTANGENT = "gradient at the input"
 
@@ -53,7 +55,7 @@ class Slot(NamedTuple):
         """The path of the module that this tensor belongs to."""
         if self.kind in (Kind.OUTPUT, Kind.INPUT_GRADIENT):
             return ""
-        return owner_of(self.name) if self.kind in (Kind.STATE, Kind.GRADIENT) else self.name
+        return owner_of(self.name) if self.kind in (Kind.STATE, Kind.GRADIENT, Kind.WEIGHT_INPUT) else self.name
 
 
 def owner_of(key: str) -> str:
@@ -84,6 +86,7 @@ class Draw:
     rate: float | None = None
     span: int | None = None
     variate: np.ndarray | None = field(default=None, repr=False, compare=False)
+    site: Site | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         if self.rate is not None:
@@ -128,6 +131,7 @@ class Script:
     luck: int = 0  # chooses what Python's and NumPy's global generators give
     watch: bool = False  # whether to fill in what `Run` has for coverage
     moves_masked_rows: int = 0  # seeds other weights for each softmax row that is wholly masked
+    flow: Literal["", "constants", "all"] = ""  # the values whose elements `Run.flow` is to hold
 
     # For JAX code.
     imposed: Sequence[np.ndarray] = ()  # for each selection, the indices to go on with; -1 keeps the port's own
@@ -150,6 +154,8 @@ class Run:
     notes: list[str] = field(default_factory=list)
     no_gradients: str | None = None  # why there are none, though they were asked for
     has_masked_rows: bool = False  # whether some softmax row was wholly masked
+    has_rounded: bool = False  # whether it may have used a constant that was rounded to float32
+    flow: Flow = field(default_factory=Flow)
 
     # For coverage.
     branches: dict[Branch, Ways] = field(default_factory=dict)

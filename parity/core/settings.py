@@ -13,17 +13,22 @@ class Settings:
     """How a reference and its port correspond.
 
     Attributes:
+        convert: The user's converter. It takes the state dict as NumPy arrays in the run's dtype, and returns the
+            port's weights: a function's first argument, a Linen module's variables, or a loaded NNX or Equinox module.
+            In a declaration it may take the config as a second argument. Without it, weights go by their names.
         rename: The port's name for each path, or part of a path, that differs from the reference's.
         ignore: Globs of state keys that the port does without.
         constants: For each glob of tensors that the reference builds in float32, a function from a shape to the exact
-            values. Each is checked to its own rounding, and then the reference gets the exact values.
+            values. Each is checked to its own rounding, and then the reference gets the exact values. Only a recording
+            needs this: a live reference is given the port's constants.
         unpaired: Globs of submodules that return something else in the port, by design.
         call_reference: `(module, *args, **kwargs) -> output`, in place of the plain call.
         call_port: The same for the port. In it, as in a plain call, parameters named `deterministic`,
             `use_running_average`, `train`, `training`, `rngs`, `key` or `*_key` are filled in.
         channels_last: Whether the port takes and returns `[B, ..., C]` where the reference has `[B, C, ...]`.
-        weights: "drawn" draws new ones for each case. "trained" keeps the reference's. "loaded" does too, and checks
-            that the port already holds them.
+        per_sample: Whether the port takes one sample with no batch axis, as Equinox modules usually do.
+        weights: "drawn" draws new ones for each case. "trained" keeps the reference's. "loaded" does too, and runs the
+            port with the weights that it already holds.
         modes: The modes to check.
         gradients: Whether to check gradients and training steps. A port that is only for inference needs neither.
         vary_shapes: Whether the port must take the other lengths and batch sizes that the reference takes; or
@@ -38,13 +43,15 @@ class Settings:
             optimiser, or a scheduler that holds one; `transformation` is optax's.
     """
 
-    rename: Mapping[str, str] = field(default_factory=dict)
+    convert: Callable[..., Any] | None = None
+    rename: Mapping[Any, Any] = field(default_factory=dict)
     ignore: Sequence[str] = ()
     constants: Mapping[str, Callable[[tuple[int, ...]], Any]] = field(default_factory=dict)
     unpaired: Sequence[str] = ()
     call_reference: Callable[..., Any] | None = None
     call_port: Callable[..., Any] | None = None
     channels_last: bool | None = None
+    per_sample: bool | None = None
     weights: Weights = "drawn"
     modes: Sequence[Mode] = ("eval", "train")
     gradients: bool = True
@@ -59,6 +66,10 @@ class Settings:
             if isinstance(value := getattr(self, name, ()), str | bool):
                 example = value if isinstance(value, str) else "*"
                 raise TypeError(f"{name} must be a list of strings, got {value!r}. Write [{example!r}].")
+        if self.convert is not None and not callable(self.convert):
+            raise TypeError(f"convert must be a function of the state dict, got {type(self.convert).__name__}.")
+        if self.convert and self.rename:
+            raise ValueError("convert says where every weight goes, so it cannot go with rename.")
         if self.weights not in get_args(Weights):
             raise ValueError(f"weights must be one of {get_args(Weights)}, got {self.weights!r}.")
         if not self.modes or not set(self.modes) <= set(get_args(Mode)):

@@ -1,5 +1,7 @@
 """Small pieces of the sentences in reports."""
 
+from collections.abc import Sequence
+
 WIDENED = "That is judged in float32; for the float64 check, the cast was made one to float64."
 
 
@@ -19,3 +21,8 @@ def count(number: int, noun: str) -> str:
 
 def dotted(path: tuple[object, ...]) -> str:
     return ".".join(map(str, path))
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    """The first few of `names`, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

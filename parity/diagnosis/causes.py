@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,16 @@ from parity.core.case import Case
 from parity.core.errors import Refused, is_ours, own_failure, summarize
 from parity.core.numerics import Precision
 from parity.core.report import Fault
-from parity.core.runs import Kind
+from parity.core.runs import Kind, owner_of
 from parity.core.tolerance import Difference, distance
 from parity.core.words import place
+from parity.diagnosis.edits.attention import attention_edits
 from parity.diagnosis.edits.catalogue import Catalogue
 from parity.diagnosis.edits.edit import Edit, Flaw, Side, applied, shown_apart
 from parity.diagnosis.edits.fitting import fit
 from parity.diagnosis.edits.in_port import is_stabilising, port_edits
 from parity.diagnosis.forced import Forced, can_force
+from parity.diagnosis.healed import Healed
 from parity.diagnosis.location import locate
 from parity.verdict.judge import Judge
 from parity.verdict.verdicts import GRADIENTS, VALUES, Verdict
@@ -62,7 +64,12 @@ def explain(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[st
         if spent >= 1:
             return explained, [*notes, f"The search for causes used up its runs before {place(fault.path)}."]
         try:
-            search = _Search(fault, judge, {known.path for known in faults}, (1 - spent) / (len(located) - done))
+            search = _Search(
+                fault,
+                judge,
+                {path for known in faults for path in (known.path, *known.layers)},
+                (1 - spent) / (len(located) - done),
+            )
             explained[number] = dataclasses.replace(fault, cause=search.cause())
             spent += search.spent
         except Exception as error:  # the fault stands, and has to be reported
@@ -114,7 +121,7 @@ class _Search:
         """The edits that mend the tensor which shows the fault, and those to draws, which only a proof can try."""
         if not (fault := self._left(outcome)):
             return
-        forced, found = Forced(outcome.judge, outcome.verdict), fault.difference
+        forced, found = _local(outcome.judge, outcome.verdict), fault.difference
         if found and found.slot.kind is Kind.LAYER_INPUT:
             with contextlib.suppress(Refused):
                 forced.differences()  # which settles how arguments are paired
@@ -130,8 +137,8 @@ class _Search:
             return np.nan_to_num(pair[0]) - np.nan_to_num(pair[1]) if pair and np.isfinite(distance(*pair)) else None
 
         tried = {(edit.what, edit.modules) for edit in made}
-        for edit in self._catalogue.edits():
-            if fault.path not in self._catalogue.places(edit, forced.paths) or (edit.what, edit.modules) in tried:
+        for edit in self._candidates(fault, forced.paths, outcome):
+            if (edit.what, edit.modules) in tried:
                 continue
             if self._runs >= self._most_runs:
                 return
@@ -142,6 +149,14 @@ class _Search:
             elif found.slot.kind.is_gradient == (edit.flaw is Flaw.GRADIENT):
                 fitted, rest = fit(edit, found, residual)
                 yield from [fitted] if rest <= min(_NEAR * found.allowance, _REST * found.error) else []
+
+    def _candidates(self, fault: Fault, compared: Container[str], outcome: Outcome) -> list[Edit]:
+        """The edits in the fault's module. Without names that is less sure, so those in the module around it follow."""
+        wanted = [fault.path, *([owner_of(fault.path)] if fault.path and self._judge.sides.is_unnamed else [])]
+        edits = [(edit, self._catalogue.places(edit, compared)) for edit in self._catalogue.edits()]
+        near = [edit for path in wanted for edit, places in edits if path in places]
+        numbers = outcome.verdict.survey.numbers
+        return list(dict.fromkeys([*attention_edits(self._runner, self._case, fault.path, numbers), *near]))
 
     def _stabilise(self) -> str | None:
         """Rounding cannot be copied into the reference, so here the port is edited, and compiled again."""
@@ -179,7 +194,7 @@ class _Search:
             if verdict.raised or verdict.unchecked or {VALUES, in_gradient and GRADIENTS} & verdict.set_aside.keys():
                 return None
             faults, differences = locate(judge, verdict), list(verdict.differences)
-            if verdict.mismatches and all(fault.path != self._fault.path for fault in faults):
+            if verdict.mismatches and not any(map(self._is_it, faults)):
                 differences = self._own_differences(judge, verdict)
                 if not differences:
                     return None
@@ -188,7 +203,7 @@ class _Search:
     def _own_differences(self, judge: Judge, verdict: Verdict) -> list[Difference]:
         """With another fault elsewhere, the module is judged on the port's values. Empty, unless they all agree."""
         try:
-            forced = Forced(judge, verdict)
+            forced = _local(judge, verdict)
             found, _ = forced.differences()
         except Refused:  # the other fault gives values that the reference cannot take
             return []
@@ -201,7 +216,15 @@ class _Search:
         return own if all(d.ok for d in own) else []
 
     def _left(self, outcome: Outcome) -> Fault | None:
-        return next((fault for fault in outcome.faults if fault.path == self._fault.path), None)
+        return next((fault for fault in outcome.faults if self._is_it(fault)), None)
+
+    def _is_it(self, fault: Fault) -> bool:
+        return fault.path == self._fault.path
+
+
+def _local(judge: Judge, verdict: Verdict) -> Forced | Healed:
+    """What shows a fault apart from the others."""
+    return Healed(judge, verdict) if judge.sides.is_unnamed else Forced(judge, verdict)
 
 
 def _with_rates_of_port(edit: Edit, verdict: Verdict) -> Iterator[Edit]:
@@ -222,12 +245,12 @@ def _share(differences: Sequence[Difference], in_gradient: bool) -> float:
 def _claim(edits: Sequence[Edit], error: float) -> str:
     first, agree = edits[0], f"they agree to {error:.0e}" if error else "they agree exactly"
     if first.side is Side.PORT:
-        return f"the port's variance is unstable, as a one-pass variance is; computed in {first.now}, {agree}"
+        return f"the port's variance is unstable, as a one-pass variance is; compute it in {first.now}. Then {agree}"
     shown = [shown_apart(edit.now, edit.was) for edit in edits]
     claims = [
         f"{edit.what} is {now} in the port and {was} in the reference" + (f" ({edit.source})" if edit.source else "")
         for edit, (now, was) in zip(edits, shown, strict=True)
     ]
-    if len(edits) == 1 and isinstance(first.now, float):
-        return f"{claims[0]}; with {shown[0][0]} on both sides {agree}"
-    return f"{', and '.join(claims)}; with the same in the reference {agree}"
+    targets = [was for _, was in shown if not was.startswith("as ")]
+    change = f"make it {targets[0]} in the port" if len(edits) == len(targets) == 1 else "undo that in the port"
+    return f"{', and '.join(claims)}; {change}. With the same on both sides {agree}"

@@ -20,6 +20,7 @@ from parity.core.reference import Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.core.tolerance import Difference, Tolerance, distance
 from parity.matching.ties import offering
+from parity.matching.values import renumbered
 from parity.verdict.judge import Judge
 from parity.verdict.verdicts import Verdict
 
@@ -49,7 +50,8 @@ class Forced:
         expected, sides = verdict.expected, judge.sides
         self._verdict, self._runner = verdict, sides.reference.runner
         self._case = dataclasses.replace(expected.case, gradients=bool(verdict.script.cotangents))
-        self.port = run = sides.port.run(self._case, verdict.numerics, dataclasses.replace(verdict.script, inner=True))
+        run = sides.port.run(self._case, verdict.numerics, dataclasses.replace(verdict.script, inner=True))
+        self.port = renumbered(run, verdict.orders)
         script = offering(expected.exact, expected.rough, run.selections, verdict.numerics.standard)
         self._script = dataclasses.replace(script, numbers=verdict.script.numbers)
         self.paths = {path for path, calls in run.calls.items() if expected.exact.calls[path] == calls}

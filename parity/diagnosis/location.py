@@ -15,6 +15,7 @@ from parity.core.report import Fault
 from parity.core.runs import Kind, Slot, owner_of
 from parity.core.tolerance import Difference
 from parity.diagnosis.forced import DOUBT, Forced, can_force, unlike_arguments
+from parity.diagnosis.lines import faults_by_value
 from parity.verdict.judge import Judge
 from parity.verdict.verdicts import Verdict
 
@@ -30,6 +31,8 @@ def locate(judge: Judge, verdict: Verdict, final: bool = True) -> list[Fault]:
 
     From a verdict that is not `final`, only those that rounding cannot account for.
     """
+    if judge.sides.is_unnamed:
+        return faults_by_value(judge, verdict) or first_difference(judge, verdict, final)
     blames, calls = (
         _local_blames(judge, verdict) if verdict.mismatches and can_force(judge) else ([], verdict.run.calls)
     )

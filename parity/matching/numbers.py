@@ -1,7 +1,9 @@
 """Pairs numbers that the two sides write with more or fewer digits, such as 0.7978845608 and sqrt(2 / pi)."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from parity.core.numerics import Precision
 
@@ -11,6 +13,7 @@ _FEWEST_DIGITS = 7
 _BUILT_IN = (math.sqrt(2), math.sqrt(2 / math.pi), math.sqrt(2 * math.pi), math.pi, math.log(2), math.log(2 * math.pi))
 _SELU = (1.6732632423543772, 1.0507009873554805)
 _KNOWN = {factor * c**power for c in (*_BUILT_IN, *_SELU) for power in (1, -1) for factor in (1, -1, 0.5, -0.5, 2)}
+_USUAL = (math.sqrt(0.5), math.sqrt(2 / math.pi), math.sqrt(2), 0.044715, 1.702, *_SELU)  # in activations
 
 
 def longer_forms(reference: Collection[float], port: Collection[float]) -> dict[float, float]:
@@ -21,6 +24,21 @@ def longer_forms(reference: Collection[float], port: Collection[float]) -> dict[
             near = [x for x in (*sorted(other), *sorted(_KNOWN)) if 0 < abs(x - short) <= _rounding(short)]
             if longer := [x for x in near if _digits(x) > _digits(short)]:
                 found[short] = longer[0]
+    return found
+
+
+def unrounded(constants: Sequence[np.ndarray], reference: Collection[float]) -> dict[float, float]:
+    """For each single number among the port's rounded `constants`, the number that it is the rounding of, if known."""
+    found = {}
+    for constant in (each for each in constants if each.size == 1 and float(each.item()) not in reference):
+        rounded, kind = float(constant.item()), constant.dtype if constant.itemsize < 4 else np.dtype(np.float32)
+        inverses = (1 / number for number in sorted(reference) if number)
+        decimals = (float(f"{rounded:.{digits}g}") for digits in range(1, 2 * kind.itemsize - 1))
+        roots = (float(n) ** power for power in (0.5, -0.5) for n in [round(abs(rounded) ** (1 / power))] if n)
+        with np.errstate(over="ignore"):
+            candidates = (*sorted(reference), *inverses, *_USUAL, *decimals, *roots)
+            if (exact := next((x for x in candidates if float(kind.type(x)) == rounded), rounded)) != rounded:
+                found[rounded] = exact
     return found
 
 

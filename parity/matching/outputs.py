@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 _STEP = re.compile(r"""\[(?:'(?:[^'\\]|\\.)*'|"[^"]*"|[^\]]*)\]|\.\w+""")
+T = TypeVar("T")
 _Leaves = list[tuple[list[str], str]]  # the steps that are left of each name, and the whole name
 
 
@@ -17,11 +19,24 @@ def pair_outputs(reference: Sequence[str], port: Sequence[str]) -> dict[str, str
     return None if pairs is None else {name: pairs[name] for name in port}
 
 
+def by_first_step(outputs: Mapping[str, T]) -> dict[int | str | None, list[T]]:
+    """`outputs` by the key, field or position in which each is returned. A single array has none."""
+    groups: dict[int | str | None, list[T]] = defaultdict(list)
+    for name, value in outputs.items():
+        first = next(iter(_STEP.findall(name)), "")
+        groups[first[1:] if first.startswith(".") else _key(first[1:-1]) if first else None].append(value)
+    return groups
+
+
+def _key(text: str) -> int | str:
+    return int(text) if text.isdigit() else text.strip("'\"")
+
+
 def _pair(theirs: _Leaves, ours: _Leaves) -> dict[str, str] | None:
     if len(theirs) != len(ours):
         return None
     if all(steps for steps, _ in (*theirs, *ours)) and theirs:
-        groups = _by_first_step(theirs), _by_first_step(ours)
+        groups = _grouped(theirs), _grouped(ours)
         by_name = groups[0].keys() == groups[1].keys()
         both_keyed = all(leaves[0][0][0].startswith("['") for leaves in (theirs, ours))
         if both_keyed and not by_name:
@@ -33,7 +48,7 @@ def _pair(theirs: _Leaves, ours: _Leaves) -> dict[str, str] | None:
     return {name: other for (_, name), (_, other) in zip(ours, theirs, strict=True)}
 
 
-def _by_first_step(leaves: _Leaves) -> dict[str, _Leaves]:
+def _grouped(leaves: _Leaves) -> dict[str, _Leaves]:
     groups = defaultdict(list)
     for (first, *rest), name in leaves:
         groups[f"[{first[1:]!r}]" if first.startswith(".") else first].append((rest, name))

@@ -1,8 +1,9 @@
 """Sets each tensor of the port's beside its counterpart in the reference."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from parity.core.correspondence import Correspondence, Fit
 from parity.core.layouts import layouts
 from parity.core.numerics import Precision, is_inexact
 from parity.core.reference import Expected
-from parity.core.runs import Kind, Run, Slot
+from parity.core.runs import COTANGENT_OF, Kind, Run, Slot
 from parity.core.tolerance import Difference, allowance, distance, scale_of
+from parity.matching.twins import Twins
 
 # A fit is ruled out only if it is off by this many allowances, so that no rounding can rule out the true one.
 _RULED_OUT = 1000
+_SAME_CALL = 1e-5  # how near two fingerprints must be, in either precision, to propose a pair of calls
+_OF_CALLS = {Kind.LAYER, Kind.LAYER_INPUT, Kind.LAYER_ARGUMENT, *COTANGENT_OF.values()}
 
 
 class Aligned(NamedTuple):
@@ -22,6 +26,7 @@ class Aligned(NamedTuple):
 
     differences: list[Difference]
     fits: dict[Hashable, tuple[Fit, ...]]
+    orders: dict[Hashable, tuple[int, ...]]
 
 
 def align(
@@ -29,11 +34,16 @@ def align(
 ) -> Aligned:
     """`outputs` gives the reference's name for each output of the port's. Allowances are those of `standard`."""
     tolerance, before = expected.tolerance, expected.case.weights
-    actuals, fits = _layers(expected, run, correspondence.values.fits, standard)
+    orders = call_orders(expected, run, correspondence.values.orders)
+    actuals, fits = _layers(expected, renumbered(run, orders), correspondence.values.fits, standard)
     held = correspondence.weights.held
     actuals |= {slot: before[slot.name] for slot in expected.exact.of(Kind.STATE) if slot.name in held}
     for slot, value in run.results().items():
         actuals[slot._replace(name=outputs.get(slot.name, "?")) if slot.kind is Kind.OUTPUT else slot] = value
+    for slot in actuals.keys() & expected.exact.of(Kind.GRADIENT).keys():
+        if (along := correspondence.weights.direction(slot.name)) is not None:  # the rest of it cannot be had
+            wanted = expected.exact.tensors[slot]
+            actuals[slot] = actuals[slot] + wanted - along * np.vdot(along, wanted)
     for slot in actuals.keys() & {*expected.unjudged.undefined, *expected.unjudged.ignored}:
         wanted = expected.exact.tensors[slot]
         actuals[slot] = expected.unjudged.covered(slot, wanted, actuals[slot], finite=slot.kind is not Kind.LAYER)
@@ -46,7 +56,41 @@ def align(
         if slot not in expected.exact.tensors and is_inexact(before.get(slot.name)):  # only the port changes it
             kept, scale = before[slot.name], scale_of(before[slot.name])
             found.append(Difference(slot, distance(kept, actual), allowance(0, scale, standard), scale, kept, actual))
-    return Aligned(found, fits)
+    return Aligned(found, fits, orders)
+
+
+def call_orders(expected: Expected, run: Run, known: Mapping[Hashable, Any]) -> dict[Hashable, tuple[int, ...]]:
+    """For each layer that is called several times, the reference's number for each of the port's calls.
+
+    A call pairs with the one whose output is its twin. Those with no twin take the calls that are left, in order.
+    """
+    orders: dict[Hashable, tuple[int, ...]] = {}
+    for path, calls in run.calls.items():
+        if (
+            calls > 1
+            and expected.exact.calls[path] == calls
+            and not orders.setdefault((path, calls), known.get((path, calls), ()))
+        ):
+            theirs, ours = (
+                [(s.call, x) for s, x in r.of(Kind.LAYER).items() if s.name == path] for r in (expected.exact, run)
+            )
+            twins, order = Twins(theirs, _SAME_CALL), dict[int, int]()
+            for call, options in ((call, twins.of(x)) for call, x in ours):
+                if len(set(options)) == 1 and call not in order and options[0] not in order.values():
+                    order[call] = options[0]
+            left = (call for call in range(calls) if call not in order.values())
+            orders[path, calls] = tuple(order[call] if call in order else next(left) for call in range(calls))
+    return orders
+
+
+def renumbered(run: Run, orders: Mapping[Hashable, Any]) -> Run:
+    """`run` with the reference's numbers for the calls of its layers."""
+
+    def moved(slot: Slot) -> Slot:
+        order = orders.get((slot.name, run.calls[slot.name])) if slot.kind in _OF_CALLS else None
+        return slot._replace(call=order[slot.call]) if order else slot
+
+    return dataclasses.replace(run, tensors={moved(slot): x for slot, x in run.tensors.items()}) if orders else run
 
 
 def possible_fits(candidates: Mapping[int | str, np.ndarray], actual: np.ndarray) -> list[Fit]:

@@ -1,4 +1,4 @@
-"""Works out which of the reference's tensors fill which of an NNX port's variables, and what is wrong with that."""
+"""Works out which of the reference's tensors fill which of a port's variables, and what is wrong with that."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -8,17 +8,20 @@ import numpy as np
 import chronax.transplant
 from chronax.transplant import Plan, TransplantError
 from parity.core.arrays import snapshot
-from parity.core.numerics import Precision
+from parity.core.numerics import Precision, is_inexact, is_rounded
 from parity.core.reference import Description
 from parity.core.report import Fault
-from parity.core.runs import Kind, Slot, owner_of
+from parity.core.runs import is_statistic, owner_of
 from parity.core.settings import Settings
-from parity.core.tolerance import Difference, allowance, distance, scale_of
+from parity.core.tolerance import allowance, distance, scale_of
 from parity.core.words import dotted
+from parity.matching.transfer import Transfer
+
+_MOST_HINTS = 4
 
 
-def plan_weights(reference: Description, port: Any, settings: Settings) -> Plan:
-    """A declared constant is transplanted if the port stores it, and left out if the port computes it."""
+def plan_weights(reference: Description, port: Any, settings: Settings) -> tuple[Plan, list[str]]:
+    """The plan, and the undeclared tables that it leaves out. A table is transplanted only if the port stores it."""
 
     def plan(*also_ignored: str) -> Plan:
         return chronax.transplant.plan(
@@ -31,17 +34,23 @@ def plan_weights(reference: Description, port: Any, settings: Settings) -> Plan:
         )
 
     try:
-        return plan()
-    except TransplantError:
-        if not (stored := [key for key in reference.exact if key in reference.weights]):
+        return plan(), []
+    except TransplantError as error:
+        learnt = {*reference.trainable, *reference.frozen}
+        buffers = (
+            key for key in error.unused if reference.aliases.get(key, key) not in learnt and not is_statistic(key)
+        )
+        tables = [key for key in buffers if key not in reference.exact and is_rounded(reference.weights[key])]
+        if not (left_out := [*tables, *(key for key in reference.exact if key in reference.weights)]):
             raise
-        return plan(*stored)
+        return plan(*left_out), tables
 
 
-def training_faults(reference: Description, plan: Plan, trained: Collection[Any]) -> list[Fault]:
+def training_faults(reference: Description, plan: Transfer, trained: Collection[Any], is_nnx: bool) -> list[Fault]:
     """Differences that no single call shows, and that training would. The port's `trained` variables get gradients."""
+    kind = "an nnx.Param" if is_nnx else "among the port's parameters"
     untrained = [
-        Fault(owner_of(key), f"{key} is trained in the reference, but {dotted(path)} is not an nnx.Param")
+        Fault(owner_of(key), f"{key} is trained in the reference, but {dotted(path)} is not {kind}")
         for path, keys in plan.sources.items()
         for key in keys[:1]
         if key in reference.trainable and path not in trained
@@ -58,14 +67,21 @@ def training_faults(reference: Description, plan: Plan, trained: Collection[Any]
     return untrained + untied
 
 
-def loading_faults(reference: Description, plan: Plan, values: Mapping[Any, Any]) -> list[Fault]:
-    """The port's variables whose `values` are not the reference's."""
-    faults = []
+def loading_hints(reference: Description, plan: Transfer, values: Mapping[Any, Any]) -> list[str]:
+    """Names the port's variables whose `values` are not those of the reference's tensors of the same name."""
+    hints = []
     for path, expected in plan.forward(reference.weights).items():
-        key, actual, scale = plan.sources[path][0], snapshot(values[path]), scale_of(expected)
-        limit = allowance(0, scale, Precision.FLOAT32)
-        difference = Difference(Slot(Kind.STATE, key), distance(expected, actual), limit, scale, expected, actual)
-        if not difference.ok:
+        actual = snapshot(values[path])
+        if distance(expected, actual) > allowance(0, scale_of(expected), Precision.FLOAT32):
             how = " It holds the transpose." if np.array_equal(actual.T, expected) else ""
-            faults.append(Fault(owner_of(key), f"{dotted(path)} does not hold {key}.{how}", difference=difference))
-    return faults
+            hints.append(f"Going by names, {dotted(path)} does not hold {plan.sources[path][0]}.{how}")
+    return hints[:_MOST_HINTS]
+
+
+def computed_weights(reference: Description, values: Mapping[Any, Any]) -> list[str]:
+    """The port's rounded `values` that were not merely moved: their largest is no number of the reference's."""
+    peaks = {path: scale_of(snapshot(x)) for path, x in values.items() if is_inexact(x) and is_rounded(x)}
+    left = np.array(list(peaks.values()))
+    for weight in reference.weights.values():
+        left = left[~np.isin(left, np.abs(weight[np.isin(np.abs(weight), left)]))] if is_inexact(weight) else left
+    return [dotted(path) for path, peak in peaks.items() if peak in left]

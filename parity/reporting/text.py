@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from parity.core.report import Fault, Report
-from parity.core.words import count, place, printable
+from parity.core.words import count, place, printable, some
 
 _MOST_NAMES = 12
 
@@ -15,7 +15,10 @@ def describe(report: Report) -> str:
 
 def headline(report: Report) -> str:
     if report.faults:
-        return f"MISMATCH: {count(len(report.faults), 'fault')}, starting in {place(report.faults[0].path)}"
+        first = report.faults[0]
+        return f"MISMATCH: {count(len(report.faults), 'fault')}, starting in {place(first.path)}" + (
+            f", at {first.source}" if first.source else ""
+        )
     if not report.ok:
         return "COULD NOT CHECK"
     if report.raises:
@@ -61,6 +64,14 @@ def remarks(report: Report) -> Iterator[str]:
 
 def _fault(number: int, fault: Fault) -> Iterator[str]:
     yield f"{number}. {place(fault.path)}: {fault.message}"
+    if fault.source:
+        yield f"   port       {fault.source}: {fault.line}"
+    if fault.reference_source:
+        yield f"   reference  {fault.reference_source}: {fault.reference_line}"
+    if fault.layers:
+        yield f"   it repeats in {count(len(fault.layers), 'layer')}: {_names(fault.layers)}"
+    if fault.tensors and fault.source:
+        yield f"   if the line is right, see how these are converted: {_names(fault.tensors)}"
     if fault.difference:
         yield f"   {fault.difference}"
     if fault.seen:
@@ -72,5 +83,4 @@ def _fault(number: int, fault: Fault) -> Iterator[str]:
 
 
 def _names(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return some(names, _MOST_NAMES)

@@ -54,7 +54,11 @@ class Judge:
         verdict = self._judge(asked, check.numerics, _PLAIN, EXCUSES, final)
         verdict = verdict.but(doubts=(*verdict.doubts, *self._doubts(verdict, final))).noting(*self._notes(verdict))
         if verdict.passed:
-            self._choose(fits={**self.sides.correspondence.values.fits, **verdict.fits})
+            chosen = self.sides.correspondence.values
+            is_telling = is_plain(expected.case)  # in another case, two calls of a layer may give the same value
+            self._choose(
+                fits={**chosen.fits, **verdict.fits}, orders={**chosen.orders, **(verdict.orders if is_telling else {})}
+            )
             if verdict.bindings and not (self._witnesses and self._witnesses[-1][0] is expected.case):
                 self._witnesses.append((expected.case, verdict.numerics))
         return verdict
@@ -118,6 +122,7 @@ class Judge:
             yield f"{why}. The port was checked on values only."
         elif verdict.script.cotangents and self.sides.reference.description.all_frozen:
             yield "The reference has nothing to train, so the port was checked on values, and on its inputs' gradients."
+        yield from self.sides.correspondence.weights.notes() if verdict.script.cotangents else ()
         if survey.untraceable:
             yield f"The port cannot be traced, so it ran without jit: {survey.untraceable}"
         if survey.casts and not survey.stays_narrow and self.sides.strictness.allows_float32:

@@ -13,6 +13,7 @@ from parity.core.reference import Expected
 from parity.core.report import Fault
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.matching.draws import Bindings, Pairing
+from parity.matching.numbers import unrounded
 from parity.matching.outputs import pair_outputs
 from parity.matching.values import align
 from parity.verdict.sides import Sides
@@ -30,10 +31,17 @@ def measure(
         bindings = pairing.read(sides.correspondence.values.readings) if bindings is None else bindings
         outputs = pair_outputs([slot.name for slot in exact.of(Kind.OUTPUT)], list(survey.outputs))
         variates = _variates(pairing.variates(exact.draws, bindings), survey, expected.case.seed)
-        script = dataclasses.replace(script, variates=variates, cotangents=_cotangents(exact, survey, outputs or {}))
+        numbers = {**unrounded(survey.rounded, exact.numbers), **script.numbers}
+        cotangents = _cotangents(exact, survey, outputs or {})
+        script = dataclasses.replace(script, variates=variates, cotangents=cotangents, numbers=numbers)
         run = sides.port.run(expected.case, numerics, script)
     except PortError as error:
-        return Verdict(expected, numerics, plain_faults=(Fault(error.path, f"the port raises {error}"),), raised=True)
+        return Verdict(
+            expected,
+            numerics,
+            plain_faults=(Fault(error.path, f"the port raises {error}").at(error.site),),
+            raised=True,
+        )
     faults = [*survey.faults, *_output_faults(exact, run, outputs), *_wrongly_trained(sides, exact, run)]
     verdict = Verdict(
         expected,
@@ -53,10 +61,14 @@ def measure(
 
 def aligned(sides: Sides, verdict: Verdict) -> Verdict:
     """`verdict` with the differences between its run and what it expects."""
-    found, fits = align(verdict.expected, verdict.run, verdict.outputs, sides.correspondence, verdict.numerics.standard)
+    found, fits, orders = align(
+        verdict.expected, verdict.run, verdict.outputs, sides.correspondence, verdict.numerics.standard
+    )
     apart = {edge.path for edge in sides.correspondence.values.apart if edge.kind is Kind.LAYER}
     kept = tuple(d for d in found if d.slot.kind is not Kind.LAYER or d.slot.name not in apart)
-    return verdict.but(differences=kept, fits=fits, cancelled=frozenset(apart & verdict.expected.exact.calls.keys()))
+    return verdict.but(
+        differences=kept, fits=fits, orders=orders, cancelled=frozenset(apart & verdict.expected.exact.calls.keys())
+    )
 
 
 def _variates(paired: list[np.ndarray | None], survey: Survey, seed: int) -> list[np.ndarray | None]:
@@ -94,7 +106,7 @@ def _output_faults(exact: Run, run: Run, outputs: Mapping[str, str] | None) -> I
 
 
 def _wrongly_trained(sides: Sides, exact: Run, run: Run) -> list[Fault]:
-    message = "is not trained in the reference, but is an nnx.Param with a gradient in the port"
+    message = "is not trained in the reference, but is a parameter with a gradient in the port"
     return [
         Fault(slot.owner, f"{slot.name} {message}")
         for slot, gradient in run.of(Kind.GRADIENT).items()

@@ -12,7 +12,7 @@ from parity.cases.domains import short_name
 from parity.cases.probes import TYING
 from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
-from parity.core.errors import Refused, WrongUse, is_ours, own_failure, summarize
+from parity.core.errors import Refused, Unfit, WrongUse, is_ours, own_failure, summarize
 from parity.core.numerics import FLOAT64
 from parity.core.reference import Expected
 from parity.core.report import Fault, LayerResult, Report
@@ -85,7 +85,7 @@ class Session:
                     self._refuse(trial, str(refusal))
                     if trial.if_refused is IfRefused.UNCHECKED:
                         break
-                if self.faults and judge.sides.strictness.declared:
+                if self.faults and judge.sides.ends_at_first_fault:
                     break
         return verdicts
 
@@ -102,6 +102,8 @@ class Session:
             yield
         except WrongUse:
             raise
+        except Unfit as error:
+            self.cannot_check(str(error))
         except Refused as refusal:
             self.cannot_check(f"The check cannot go on: {refusal}.")
         except Exception as error:
@@ -155,7 +157,7 @@ class Session:
         verdicts = []
         for check in trial.checks:
             final = not self.faults
-            if not final and (judge.sides.strictness.declared or expected.case.probe in TYING or expected.case.extreme):
+            if not final and (judge.sides.ends_at_first_fault or expected.case.probe in TYING or expected.case.extreme):
                 break
             verdict = judge.verdict(expected, check, final=final)
             if (verdict.mismatches or verdict.cancelled) and self._calibrate(judge, expected.case):
@@ -188,7 +190,7 @@ class Session:
     def _calibrate(self, judge: Judge, case: Case) -> bool:
         """Decides, once for each mode and on a plain case, which layers differ by design. Says if it found any."""
         modes, cases = self._calibrated.setdefault(judge, set()), judge.sides.cases
-        if case.mode in modes or not cases or case.extreme:
+        if case.mode in modes or not cases or case.extreme or judge.sides.is_unnamed:
             return False
         modes.add(case.mode)
         try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from parity.cases.drawing import CaseSource
 from parity.core.backend import Backend
 from parity.core.correspondence import Correspondence
+from parity.core.numerics import Precision
 from parity.core.reference import Reference
 
 
@@ -33,3 +34,15 @@ class Sides:
     strictness: Strictness
     cases: CaseSource | None = None
     hints: Sequence[str] = ()
+    half: Precision | None = None
+
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether no layer of the reference's has a namesake in the port, so that only values show what corresponds."""
+        has_layers = bool(self.reference.description.layers) or self.correspondence.weights.is_users
+        return has_layers and not self.correspondence.values.layers
+
+    @property
+    def ends_at_first_fault(self) -> bool:
+        """Without names, a second case could not tell the fault that is known from a new one."""
+        return self.strictness.declared or self.is_unnamed

@@ -31,6 +31,7 @@ class Verdict:
     outputs: Mapping[str, str] = field(default_factory=dict)  # the reference's name for each output of the port's
     differences: tuple[Difference, ...] = ()  # one for each compared tensor, also where the two agree
     fits: Mapping[Hashable, tuple[Fit, ...]] = field(default_factory=dict)  # the fits of layers that it leaves open
+    orders: Mapping[Hashable, tuple[int, ...]] = field(default_factory=dict)  # how the calls of layers pair
     plain_faults: tuple[Fault, ...] = ()  # those that need no tensor to show
     raised: bool = False
 
@@ -41,6 +42,7 @@ class Verdict:
 
     excuses: tuple[str, ...] = ()  # the names of those that it needed
     rounding: Rounding | None = None  # what jitter does to the tensors that differ, once that has been measured
+    unshared: tuple[str, ...] = ()  # the rounded constants that have no twin, as a report words them
     cancelled: frozenset[str] = frozenset()  # the layers whose difference cancels
     set_aside: Mapping[str, str] = field(default_factory=dict)  # values or gradients -> why they cannot be judged
     doubts: tuple[str, ...] = ()  # why the case as a whole says nothing, apart from its draws
@@ -116,9 +118,15 @@ class Verdict:
         theirs, ours = self.lone_draws()
         unlike = [*self.pairing.conflicts(), *zip(theirs, ours, strict=False)]
         return [
-            *(Fault(a.path or b.path, f"the reference draws {a}, and the port {b}") for a, b in unlike),
-            *(Fault(d.path, f"the reference draws {d}, and the port does not") for d in theirs[len(ours) :]),
-            *(Fault(d.path, f"the port draws {d}, and the reference does not") for d in ours[len(theirs) :]),
+            *(
+                Fault(a.path or b.path, f"the reference draws {a}, and the port {b}").at(b.site, a.site)
+                for a, b in unlike
+            ),
+            *(
+                Fault(d.path, f"the reference draws {d}, and the port does not").at(None, d.site)
+                for d in theirs[len(ours) :]
+            ),
+            *(Fault(d.path, f"the port draws {d}, and the reference does not").at(d.site) for d in ours[len(theirs) :]),
         ]
 
 

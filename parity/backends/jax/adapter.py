@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
+import jax
 import numpy as np
 
 from parity.backends.jax.calling import Caller
@@ -17,12 +18,16 @@ class Adapter(Protocol):
 
     caller: Caller
     values: Mapping[Path, Any]  # its variables
-    trained: Collection[Path]  # those that training changes
+    trained: Collection[Path] | None  # those that training changes, if this kind of port marks them
     random: Collection[Path]  # those that hold the state of its generators
     has_modes: bool  # whether the port itself, apart from its arguments, changes with the mode
+    can_edit: bool  # whether it has `parts`
 
-    def assemble(self, values: Sequence[Any], train: bool, precision: Precision) -> Any:
-        """The port with these values, which may be traced, and with taps on its layers."""
+    def leaves(self, weights: Any) -> Mapping[Path, Any]:
+        """The values in what the user's converter returns."""
+
+    def assemble(self, values: Sequence[Any], train: bool, precision: Precision, key: jax.Array) -> Any:
+        """The port with these values, which may be traced, and with taps on its layers. It may draw with `key`."""
 
     def read(self, port: Any) -> Mapping[Path, Any]:
         """The values that an assembled port holds now."""
@@ -42,4 +47,5 @@ class Adapter(Protocol):
 
     def builds(
         self, construct: Callable[[Any], Any], paths: Collection[Path], generator: np.random.Generator
-    ) -> list[Iterator[Build]]: ...
+    ) -> list[Iterator[Build]]:
+        """Empty if this kind of port has no initial values."""

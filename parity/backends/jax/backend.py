@@ -1,26 +1,31 @@
 """Runs a JAX port on a case."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from chronax.transplant import Plan
 from parity.backends.jax.adapter import Adapter, Path
 from parity.backends.jax.compiling import quick_jit
 from parity.backends.jax.execution import Executable, Results
+from parity.backends.jax.flow import FlowExecutable
 from parity.backends.jax.optimiser import optax_horizon, optax_steps
 from parity.backends.jax.tracing import Trace
 from parity.core.arrays import snapshot
 from parity.core.backend import Ability, Backend, Builds, Survey
 from parity.core.branches import Ways, add_ways
 from parity.core.case import Arrays, Case, Inputs
-from parity.core.errors import PortError, blaming_user, summarize
+from parity.core.errors import PortError, blaming_user
+from parity.core.flows import Flow, Role, Value
 from parity.core.isolation import quietly
-from parity.core.numerics import FLOAT64, Numerics, Precision, is_inexact
+from parity.core.numerics import FLOAT64, Numerics, Precision, is_inexact, is_rounded
 from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic
+from parity.core.words import dotted
+from parity.matching.transfer import Transfer
 
 # From a call that computes this many numbers, XLA's optimiser pays for itself.
 _LARGE = 10_000_000
@@ -29,18 +34,20 @@ _MOST_STEPS_TO_LOCATE = 3000
 
 
 class JaxBackend(Backend):
-    """Runs the port in `adapter` with the weights of each case, moved by `plan`.
+    """Runs the port in `adapter` with the weights of each case, moved by `transfer`. `trained` ones get gradients.
 
     `optimise` compiles its float32 runs as users do. With `widens`, its float64 runs stay in float64 at its casts.
     """
 
-    abilities = frozenset(Ability)
-
-    def __init__(self, adapter: Adapter, plan: Plan, *, optimise: bool = False, widens: bool = False) -> None:
-        self._adapter, self._plan, self._optimise, self._widens = adapter, plan, optimise, widens
+    def __init__(
+        self, adapter: Adapter, transfer: Transfer, trained: Collection[Path], *, optimise: bool, widens: bool
+    ) -> None:
+        self._adapter, self._transfer, self._trained = adapter, transfer, trained
+        self._optimise, self._widens = optimise, widens
+        self.abilities = frozenset(Ability) - {Ability.EDITS} if not adapter.can_edit else frozenset(Ability)
         self._paths = list(adapter.values)
         self._traces: dict[Any, Trace] = {}
-        self._executables: dict[Any, Executable] = {}
+        self._executables: dict[Any, Any] = {}
 
     def survey(self, case: Case, numerics: Numerics) -> Survey:
         with _settings(numerics):
@@ -65,6 +72,37 @@ class JaxBackend(Backend):
         run.no_gradients = executable.no_gradients if script.cotangents else None
         return run
 
+    def flow(
+        self, case: Case, numerics: Numerics, script: Script, replaced: Mapping[Value, np.ndarray] | None = None
+    ) -> Flow | None:
+        precision = numerics.precision
+        with _settings(numerics):
+            trace = self._trace(case, precision)
+            key = trace, script.flow, *script.numbers.items(), case.discrete
+            if key not in self._executables:
+                program, outputs = trace.flat_program(script.numbers), list(trace.survey.outputs)
+                only = script.flow == "constants"
+                self._executables[key] = program and FlowExecutable(program, self._starts(case), outputs, only)
+            if not self._executables[key]:
+                return None
+            variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
+            cotangents = list(map(precision.cast, script.cotangents))
+            given = variates, list(script.imposed)
+            return self._executables[key](self._arguments(case, precision), given, cotangents, replaced or {})
+
+    def without_outputs(self, places: Sequence[int | str]) -> "JaxBackend":
+        adapter, caller = copy.copy(self._adapter), self._adapter.caller
+        adapter.caller = dataclasses.replace(
+            caller, conventions=dataclasses.replace(caller.conventions, left_out=places)
+        )
+        return self._with(adapter)
+
+    def moved_by(self, transfer: Transfer) -> "JaxBackend":
+        """The same with another weight map. Nothing is compiled again."""
+        other = copy.copy(self)
+        other._transfer = transfer
+        return other
+
     @property
     def builds(self) -> Builds:
         return self._adapter.builds
@@ -79,22 +117,41 @@ class JaxBackend(Backend):
         except PortError:  # it runs only in float32, so this cannot be told without tracing it again
             return True
         changed = [self._paths[n] for n in trace.changed if self._paths[n] not in self._adapter.random]
-        keys = [key for path in changed for key in self._plan.sources.get(path, ("",))]
+        keys = [key for path in changed for key in self._transfer.sources.get(path, ("",))]
         return trace.restructures or not all(map(is_statistic, keys))
 
     def parts(self) -> dict[str, Any]:
         return self._adapter.parts()
 
     def edited(self, path: str, change: Callable[[Any], None]) -> "JaxBackend":
-        return JaxBackend(self._adapter.edited(path, change), self._plan, optimise=self._optimise, widens=self._widens)
+        return self._with(self._adapter.edited(path, change))
 
     def optimise(
         self, transformation: Any, weights: Arrays, gradients: Sequence[Arrays], stops: Sequence[int]
     ) -> tuple[Sequence[Mapping[str, np.ndarray]], Precision]:
-        return optax_steps(transformation, self._adapter, self._plan, weights, gradients, stops)
+        return optax_steps(transformation, self._adapter, self._transfer, self._trained, weights, gradients, stops)
 
     def horizon(self, transformation: Any, weights: Arrays) -> int:
-        return optax_horizon(transformation, self._adapter, self._plan, weights)
+        return optax_horizon(transformation, self._adapter, self._transfer, self._trained, weights)
+
+    def _with(self, adapter: Adapter) -> "JaxBackend":
+        return JaxBackend(adapter, self._transfer, self._trained, optimise=self._optimise, widens=self._widens)
+
+    def _starts(self, case: Case) -> list[Value]:
+        """What each argument is. A variable that is not filled is a constant, unless none is filled."""
+
+        def variable(path: Path, value: Any) -> Value:
+            if not is_inexact(value):
+                return Value(None, Role.INDEX if path in self._adapter.random else Role.CONSTANT)
+            if path in self._transfer.sources or not self._transfer.sources:
+                return Value(None, Role.WEIGHT)
+            return Value(None, Role.CONSTANT, rounded=frozenset([dotted(path)] if is_rounded(value) else ()))
+
+        roles = (
+            Role.DATA if is_inexact(x) and n not in case.discrete else Role.INDEX for n, x in case.arrays().items()
+        )
+        variables = [variable(path, value) for path, value in self._adapter.values.items()]
+        return [*variables, *(Value(None, role) for role in (*roles, Role.INDEX))]
 
     def _trace(self, case: Case, precision: Precision) -> Trace:
         leaves, tree = jax.tree.flatten(case.calls)
@@ -103,6 +160,7 @@ class JaxBackend(Backend):
         if key not in self._traces:
             args = self._arguments(case, precision)
             self._traces[key] = Trace(self._adapter, case, args, precision, widens=self._widens)
+            self._traces[key].survey.has_rounded |= any(start.rounded for start in self._starts(case))
         return self._traces[key]
 
     def _key(self, trace: Trace, wrt: list[int], script: Script) -> Any:
@@ -121,14 +179,9 @@ class JaxBackend(Backend):
         return self._executables[key]
 
     def _arguments(self, case: Case, precision: Precision) -> list[Any]:
-        weights = {**self._adapter.values, **self._plan.forward(self._source(case)), **case.carried}
+        weights = {**self._adapter.values, **self._transfer.forward(case.weights, precision), **case.carried}
         values = [*(weights[path] for path in self._paths), *case.arrays().values()]
         return [*(precision.cast(value) if is_inexact(value) else value for value in values), jax.random.key(0)]
-
-    def _source(self, case: Case) -> dict[str, np.ndarray]:
-        """Tensors that fill one variable together, as two biases do, are combined in float64."""
-        merged = [key for keys in self._plan.sources.values() if len(keys) > 1 for key in keys]
-        return {**case.weights, **{key: Precision.FLOAT64.cast(case.weights[key]) for key in merged}}
 
     def _differentiable(self, case: Case) -> dict[int, Path | str]:
         """The arguments that get a gradient: variables by their path, and inputs by their name."""
@@ -136,7 +189,7 @@ class JaxBackend(Backend):
         found: dict[int, Path | str] = {
             number: path
             for number, path in enumerate(self._paths)
-            if path in self._plan.sources and path in adapter.trained and is_inexact(adapter.values[path])
+            if path in self._transfer.sources and path in self._trained and is_inexact(adapter.values[path])
         }
         for number, (name, array) in enumerate(case.arrays().items(), len(self._paths)):
             if is_inexact(array) and name not in case.discrete:
@@ -147,7 +200,7 @@ class JaxBackend(Backend):
         self, results: Results, trace: Trace, executable: Executable, wrt: Mapping[int, Path | str], case: Case
     ) -> Run:
         """`results` under the reference's names."""
-        outputs, slots, plan = trace.survey.outputs, executable.slots, self._plan
+        outputs, slots, plan = trace.survey.outputs, executable.slots, self._transfer
         run = Run(dict(zip(slots, results.taps, strict=True)), executable.calls, selections=results.selections)
         for (branch, counts), (taken, not_taken, gap) in zip(executable.branches, results.branches, strict=True):
             add_ways(run.branches, {branch: Ways(bool(taken), bool(not_taken), float(gap), counts=counts)})
@@ -159,7 +212,7 @@ class JaxBackend(Backend):
         # For a complex value, JAX's gradient is the conjugate of torch's.
         gradients = {wrt[number]: gradient.conj() for number, gradient in results.gradients.items()}
         of_variables = {k: g for k, g in gradients.items() if isinstance(k, tuple)}
-        pulled = plan.pull_back(of_variables, self._source(case))
+        pulled = plan.pull_back(of_variables, case.weights)
         run.tensors |= {Slot(Kind.GRADIENT, key): gradient for key, gradient in pulled.items()}
         run.tensors |= {Slot(Kind.INPUT_GRADIENT, k): g for k, g in gradients.items() if isinstance(k, str)}
         for number, gradient in results.tap_gradients.items():
@@ -176,7 +229,7 @@ def _unchanged(function: Any) -> Any:
 def _settings(numerics: Numerics) -> Iterator[None]:
     """Pins the precision, without which a GPU multiplies in TF32, and names the module in which the port raises."""
     with (
-        blaming_user(lambda error: PortError(getattr(error, "parity_path", ""), summarize(error))),
+        blaming_user(lambda error: PortError(getattr(error, "parity_path", ""), error)),
         jax.enable_x64(numerics.precision is Precision.FLOAT64),
         jax.default_matmul_precision("highest"),
         jax.default_device(numerics.device) if numerics.device else contextlib.nullcontext(),

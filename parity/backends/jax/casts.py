@@ -1,14 +1,19 @@
 """Where a port that was given float64 works in less, and how to make it stay in float64."""
 
+import contextlib
 from typing import Any
+from unittest import mock
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core, source_info_util
+from jax._src.interpreters.partial_eval import const_fold_rules
+from jax.extend import core
 
 from parity.backends.jax.randomness import sampler_of
 
-_WIDER = {np.dtype(np.float32): np.dtype(np.float64), np.dtype(np.complex64): np.dtype(np.complex128)}
+_WIDER: dict[Any, np.dtype] = {np.dtype(each): np.dtype(float) for each in (np.float32, np.float16, jnp.bfloat16)}
+_WIDER[np.dtype(np.complex64)] = np.dtype(np.complex128)
 # A float32 zero or mask that these make loses nothing.
 _EXACT = frozenset({"broadcast_in_dim", "iota", "reshape", "name"})
 
@@ -29,9 +34,15 @@ def is_narrow(variable: Any) -> bool:
     return _is_inexact(variable.aval) and jnp.finfo(variable.aval.dtype).bits < 64
 
 
-def source_of(equation: Any) -> str:
-    """The line of the port's code that `equation` comes from."""
-    return source_info_util.summarize(equation.source_info).rpartition("/")[2] or "in a library"
+def half_type(equation: Any) -> str:
+    """The half-precision type of its first result, if it has one."""
+    aval = equation.outvars[0].aval
+    return aval.dtype.name if _is_inexact(aval) and aval.dtype.itemsize < 4 else ""
+
+
+def exact_numbers() -> contextlib.AbstractContextManager[Any]:
+    """Meanwhile a trace keeps a Python number as it is written, and does not round it to the type that it meets."""
+    return mock.patch.dict(const_fold_rules, {jax.lax.convert_element_type_p: lambda *args: None})
 
 
 def is_opaque(equation: Any) -> bool:
@@ -46,7 +57,7 @@ def is_narrow_custom_jvp(equation: Any) -> bool:
 
 
 def widen(value: Any) -> Any:
-    """A float32 array or dtype as float64. Anything else is returned as it is."""
+    """An array or dtype of float32 or less as float64. Anything else is returned as it is."""
     if isinstance(value, np.dtype):
         return _WIDER.get(value, value)
     return value.astype(_WIDER[value.dtype]) if _is_inexact(value) and value.dtype in _WIDER else value

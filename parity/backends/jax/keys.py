@@ -32,6 +32,6 @@ def reused_keys(program: Program, draws: Sequence[Step], args: list[Any], update
             for row in data.reshape(-1, data.shape[-1]):
                 if earlier := users.get(row.tobytes()):
                     what = f"a draw in {place(earlier[1])}" if earlier[0] == call else "the call before"
-                    return [Fault(step.scope, f"the port draws here with the same key as {what}")]
+                    return [Fault(step.scope, f"the port draws here with the same key as {what}").at(step.origin.site)]
                 users[row.tobytes()] = call, step.scope
     return []

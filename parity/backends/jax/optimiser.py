@@ -1,7 +1,7 @@
 """Takes an optax transformation's steps on the port's own tree of parameters."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,6 @@ import numpy as np
 import optax
 from jax.extend import core
 
-from chronax.transplant import Plan
 from parity.backends.jax.adapter import Adapter, Path
 from parity.backends.jax.compiling import quick_jit
 from parity.backends.jax.equations import within
@@ -17,26 +16,34 @@ from parity.backends.jax.program import Program
 from parity.core.case import Arrays
 from parity.core.errors import pass_on
 from parity.core.numerics import Precision
+from parity.matching.transfer import Transfer
 
 
 def optax_steps(
-    transformation: Any, adapter: Adapter, plan: Plan, weights: Arrays, history: Sequence[Arrays], stops: Sequence[int]
+    transformation: Any,
+    adapter: Adapter,
+    transfer: Transfer,
+    trained: Collection[Path],
+    weights: Arrays,
+    history: Sequence[Arrays],
+    stops: Sequence[int],
 ) -> tuple[Sequence[Arrays], Precision]:
     """The reference's tensors after each number of steps in `stops`, and the precision of the steps.
 
     The steps take the gradients in `history` in turn, again and again.
     """
-    values = {path: value for path, value in plan.forward(weights).items() if path in adapter.trained}
-    whole = plan.backward(values)
-    own = [path for path in values if all(key in whole for key in plan.sources[path])]
-    zeros = {key: np.zeros_like(value) for key, value in weights.items()}
+    values = {path: value for path, value in transfer.forward(weights).items() if path in trained}
+    whole = transfer.backward(values)
+    own = [path for path in values if all(key in whole for key in transfer.sources[path])]
+    zeros = {**weights, **{key: np.zeros_like(weights[key]) for path in own for key in transfer.sources[path]}}
+    offsets = transfer.forward(zeros)
 
     def tree(flat: Mapping[Path, np.ndarray]) -> Any:
         return adapter.tree({path: Precision.FLOAT64.cast(np.asarray(value)) for path, value in flat.items()})
 
     def gradient(gradients: Arrays) -> Any:
-        moved = {path: plan.formulas[path].forward(zeros | dict(gradients)) for path in own}
-        return tree({path: moved.get(path, np.zeros_like(value)) for path, value in values.items()})
+        moved = transfer.forward(zeros | {key: gradients[key] for key in gradients if key in whole})
+        return tree({p: moved[p] - offsets[p] if p in own else np.zeros_like(value) for p, value in values.items()})
 
     def step(number: Any, carried: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         parameters, state, every = carried
@@ -53,13 +60,15 @@ def optax_steps(
         steps = quick_jit(lambda start, stop, carried: jax.lax.fori_loop(start, stop, step, carried))
         for start, stop in itertools.pairwise([1, *stops]):
             carried = pass_on(steps, start, stop, carried)
-            path.append(plan.backward(adapter.flat(carried[0])))
+            path.append(transfer.backward(adapter.flat(carried[0])))
     return path, Precision.FLOAT32 if rounds else Precision.FLOAT64
 
 
-def optax_horizon(transformation: Any, adapter: Adapter, plan: Plan, weights: Arrays) -> int:
+def optax_horizon(
+    transformation: Any, adapter: Adapter, transfer: Transfer, trained: Collection[Path], weights: Arrays
+) -> int:
     """The largest number of steps that the transformation's count may be compared with or divided by, or 0."""
-    values = adapter.tree({path: value for path, value in plan.forward(weights).items() if path in adapter.trained})
+    values = adapter.tree({path: value for path, value in transfer.forward(weights).items() if path in trained})
     state = pass_on(jax.eval_shape, transformation.init, values)
     closed = pass_on(jax.make_jaxpr(transformation.update), values, state, values)
     numbers = [

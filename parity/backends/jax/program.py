@@ -27,9 +27,11 @@ from parity.backends.jax.equations import (
     work_of,
 )
 from parity.backends.jax.randomness import is_key, sampler_of
+from parity.backends.jax.sources import Origin, origin_of
 from parity.backends.jax.taps import CALL, FILLED_KEY, Label, Tap, read_label, scope_of
 from parity.core.branches import Site
 from parity.core.numerics import is_rounded
+from parity.core.words import place
 
 _CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"})
 # A longer loop is unrolled only for its draws: its taps are not worth the compile time.
@@ -43,7 +45,8 @@ class Step(NamedTuple):
     inputs: list[int]
     outputs: list[int]
     scope: str
-    site: Site | None = None  # where the user wrote it, if it is a branch
+    site: Site | None  # where the user wrote it, if it is a branch
+    origin: Origin
 
     @property
     def label(self) -> str | None:
@@ -54,7 +57,8 @@ class Program:
     """`closed` with its calls inlined and its loops unrolled, wherever they hold something to reach.
 
     A program that `widens` computes in float64 where `closed` says float32, as far as it can. `numbers`
-    replaces floats that are written in the code. One that `watches` also inlines whatever holds a branch.
+    replaces floats that are written in the code. One that `watches` also inlines whatever holds a branch. A `flat`
+    one inlines all that it can.
     """
 
     def __init__(
@@ -65,16 +69,17 @@ class Program:
         numbers: Mapping[float, float] | None = None,
         longest_loop: int = LONGEST_LOOP,
         watches: bool = False,
+        flat: bool = False,
     ) -> None:
-        self._widens, self._numbers, self._longest_loop = widens, numbers or {}, longest_loop
-        self._watches = watches
+        self.widens, self._numbers, self._longest_loop = widens, numbers or {}, longest_loop
+        self._watches, self._flat = watches, flat
         self.steps: list[Step] = []
-        self._constants: dict[int, Any] = {}
+        self.constants: dict[int, Any] = {}
         self._size = 0
         self._contents: dict[int, tuple[Any, frozenset[str]]] = {}
         self.inputs = [self._new() for _ in closed.jaxpr.invars]
-        self.outputs = self._inline(closed, self.inputs, "")
-        needed = self._needed_for(self.outputs)
+        self.outputs = self._inline(closed, self.inputs, "", Origin())
+        needed = self.needed_for(self.outputs)
         self.draws = [step for step in needed if sampler_of(step.equation)]
         # Draws inside a `while_loop`, a `cond` or a custom derivative, or from a sampler that cannot be rebuilt.
         self.hidden_draws = [s for s in needed if "draw" in self._holds(s.equation) and not sampler_of(s.equation)]
@@ -86,7 +91,7 @@ class Program:
     def numbers(self) -> set[float]:
         """The floats in its code."""
         written = {number for equation in self._equations() for number in literals_of(equation)}
-        constants = {number_in(value) for value in self._constants.values() if not is_key(value)}
+        constants = {number_in(value) for value in self.constants.values() if not is_key(value)}
         return {number for number in written | constants if number is not None}
 
     def out_of_sight(self) -> set[str]:
@@ -100,7 +105,7 @@ class Program:
 
     def labels_before(self, numbers: Iterable[int]) -> list[Label]:
         """The marks on the values from which these variables are computed."""
-        return [label for step in self._needed_for(numbers) if (label := read_label(step.label))]
+        return [label for step in self.needed_for(numbers) if (label := read_label(step.label))]
 
     def keys_drawn_with(self) -> set[str]:
         """The parameters whose keys, which the harness filled in, reach a draw."""
@@ -114,18 +119,20 @@ class Program:
         for step in self.steps:
             inherits = not narrowed.isdisjoint(step.inputs)
             if casts.rounds(step.equation) and not inherits:
-                places.setdefault(step.scope, step.equation)
+                places.setdefault(step.scope, step.origin.site)
             if inherits or casts.rounds(step.equation):
                 narrowed.update(
                     n for n, v in zip(step.outputs, step.equation.outvars, strict=True) if casts.is_narrow(v)
                 )
-        return [f"{scope or 'the top module'} ({casts.source_of(equation)})" for scope, equation in places.items()]
+        return [f"{place(scope)} ({site or 'in a library'})" for scope, site in places.items()]
+
+    def rounded_constants(self) -> list[np.ndarray]:
+        """Those that look rounded to float32 or less."""
+        arrays = (np.asarray(value) for value in self.constants.values() if not is_key(value))
+        return [array for array in arrays if is_rounded(array)]
 
     def stays_narrow(self, *, derivatives: bool = True) -> bool:
-        """Whether some float32 rounding is left: in a constant, or in a step that cannot be widened."""
-        narrow = [step for step in self.steps if casts.rounds(step.equation)]
-        constants = [self._constants[n] for step in narrow for n in step.inputs if n in self._constants]
-        rounded = any(is_rounded(np.asarray(constant)) for constant in constants)
+        """Whether some step that works in float32 or less cannot be widened."""
 
         def resists(equation: Any) -> bool:
             if not casts.is_narrow_custom_jvp(equation):
@@ -133,7 +140,7 @@ class Program:
             bodies = [equation.params["call_jaxpr"], *([_derivative(equation)] if derivatives else [])]
             return any(Program(body, widens=True).stays_narrow(derivatives=False) for body in bodies)
 
-        return rounded or any(not self._widens or resists(step.equation) for step in narrow)
+        return any(not self.widens or resists(step.equation) for step in self.steps if casts.rounds(step.equation))
 
     def evaluate(
         self,
@@ -142,42 +149,44 @@ class Program:
         tap: Tap,
         imposed: Sequence[Any] = (),
         seen: list[Any] | None = None,
+        visit: Callable[[int, Any], Any] = lambda number, value: value,
     ) -> tuple[list[Any], list[Any]]:
         """The outputs and the selections. `variates` has an entry for each of `draws`; `None` lets it draw.
 
-        What each branch does is added to `seen`.
+        What each branch does is added to `seen`. The program goes on with what `visit` returns for each variable.
         """
         given = {step.outputs[0]: variate for step, variate in zip(self.draws, variates, strict=True)}
-        values = self._constants | dict(zip(self.inputs, args, strict=True))
+        values = self.constants | dict(zip(self.inputs, args, strict=True))
         selections = []
         for step in self.steps:
-            operands = [casts.widen(values[n]) if self._widens else values[n] for n in step.inputs]
+            operands = [casts.widen(values[n]) if self.widens else values[n] for n in step.inputs]
             if label := step.label:
                 results = [tap(operands[0], label)]
             elif (sampler := sampler_of(step.equation)) and given.get(step.outputs[0]) is not None:
                 results = [redraw(sampler.rebuild, given[step.outputs[0]], operands[1:], step.equation)]
             else:
-                results = _bind(step.equation, operands, self._widens)
+                results = _bind(step.equation, operands, self.widens)
                 if step.site and seen is not None:
                     seen += observe(step.equation, step.site, [jax.lax.stop_gradient(jnp.asarray(x)) for x in operands])
                 if (axis := selection_axis(step.equation)) is not None:
                     selections.append(jnp.moveaxis(results[-1], axis, -1))
                     if imposed:
                         results = impose(imposed[len(selections) - 1], axis, operands, results)
-            values.update(zip(step.outputs, results, strict=True))
+            values.update((n, visit(n, result)) for n, result in zip(step.outputs, results, strict=True))
         return [values[number] for number in self.outputs], selections
 
     def values_of(self, numbers: Sequence[int], args: Sequence[Any]) -> list[Any]:
         """The values of some variables, computing only what they depend on."""
-        values = self._constants | dict(zip(self.inputs, args, strict=False))
-        for step in self._needed_for(numbers):
+        values = self.constants | dict(zip(self.inputs, args, strict=False))
+        for step in self.needed_for(numbers):
             values.update(zip(step.outputs, _bind(step.equation, [values[n] for n in step.inputs]), strict=True))
         return [values[number] for number in numbers]
 
     def _equations(self) -> Iterator[Any]:
         return (equation for step in self.steps for equation in within(step.equation))
 
-    def _needed_for(self, numbers: Iterable[int]) -> list[Step]:
+    def needed_for(self, numbers: Iterable[int]) -> list[Step]:
+        """The steps from which these variables are computed."""
         wanted, steps = set(numbers), []
         for step in reversed(self.steps):
             if wanted.intersection(step.outputs):
@@ -194,10 +203,12 @@ class Program:
         if self._numbers and not is_key(value) and (written := number_in(value) or 0.0) in self._numbers:
             value = np.full_like(np.asarray(value), self._numbers[written])
         # JAX remembers the type that it gave a NumPy array, also once `enable_x64` has changed. A copy has none.
-        self._constants[number] = np.array(value) if np.ndim(value) and not isinstance(value, jax.Array) else value
+        self.constants[number] = np.array(value) if np.ndim(value) and not isinstance(value, jax.Array) else value
         return number
 
-    def _inline(self, body: Any, inputs: Sequence[int], outer: str, site: Site | None = None) -> list[int]:
+    def _inline(
+        self, body: Any, inputs: Sequence[int], outer: str, origin: Origin, site: Site | None = None
+    ) -> list[int]:
         jaxpr = getattr(body, "jaxpr", body)
         numbers = dict(zip(jaxpr.constvars, map(self._constant, getattr(body, "consts", ())), strict=True))
         numbers.update(zip(jaxpr.invars, inputs, strict=True))
@@ -207,31 +218,32 @@ class Program:
 
         for equation in jaxpr.eqns:
             operands, scope = [read(atom) for atom in equation.invars], scope_of(equation, outer)
-            numbers.update(zip(equation.outvars, self._add(equation, operands, scope, site), strict=True))
+            results = self._add(equation, operands, scope, origin_of(equation, origin), site)
+            numbers.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _add(self, equation: Any, operands: list[int], scope: str, site: Site | None) -> list[int]:
+    def _add(self, equation: Any, operands: list[int], scope: str, origin: Origin, site: Site | None) -> list[int]:
         """`site` is that of the `where` or `clip` which `equation` is a part of."""
         name, params, held = equation.primitive.name, equation.params, self._holds(equation)
         site = site or (written_at(equation) if self._watches else None)
-        if held and not sampler_of(equation):
+        if (held or self._flat) and not sampler_of(equation):
             if name in _CALLS:
-                return self._inline(params.get("jaxpr", params.get("call_jaxpr")), operands, scope, site)
+                return self._inline(params.get("jaxpr", params.get("call_jaxpr")), operands, scope, origin, site)
             if (
                 name == "scan"
-                and held != {"branch"}
+                and (self._flat or held != {"branch"})
                 and params["length"]
                 and ("draw" in held or params["length"] <= self._longest_loop)
             ):
-                return self._inline(unroll(equation), operands, scope)
+                return self._inline(unroll(equation), operands, scope, origin)
             if name == "cond" and self._is_constant(operands[0]):
                 (branch,) = self.values_of(operands[:1], ())
-                return self._inline(params["branches"][int(branch)], operands[1:], scope)
-        self.steps.append(Step(equation, operands, [self._new() for _ in equation.outvars], scope, site))
+                return self._inline(params["branches"][int(branch)], operands[1:], scope, origin)
+        self.steps.append(Step(equation, operands, [self._new() for _ in equation.outvars], scope, site, origin))
         return self.steps[-1].outputs
 
     def _is_constant(self, number: int) -> bool:
-        used = {number}.union(*(step.inputs for step in self._needed_for([number])))
+        used = {number}.union(*(step.inputs for step in self.needed_for([number])))
         return used.isdisjoint(self.inputs)
 
     def _holds(self, equation: Any) -> frozenset[str]:
@@ -243,7 +255,7 @@ class Program:
         if selection_axis(equation) is not None:
             return frozenset({"selection"})
         bodies = list(core.jaxprs_in_params(equation.params))
-        if self._widens and not bodies and casts.rounds(equation):
+        if self.widens and not bodies and casts.rounds(equation):
             return frozenset({"cast"})
         if self._numbers and not bodies and not literals_of(equation).isdisjoint(self._numbers):
             return frozenset({"number"})

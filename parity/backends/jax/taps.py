@@ -36,6 +36,7 @@ MODE_FLAGS = {
     "train": True,
     "training": True,
     "is_training": True,
+    "inference": False,
 }
 
 _PREFIX = "parity:"

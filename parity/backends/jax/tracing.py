@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from parity.backends import generators
-from parity.backends.jax import taps
+from parity.backends.jax import casts, taps
 from parity.backends.jax.adapter import Adapter
 from parity.backends.jax.keys import reused_keys
 from parity.backends.jax.program import LONGEST_LOOP, Program, Step
@@ -56,6 +56,11 @@ class Trace:
             return None
         return self._program(inner and bool(self.survey.out_of_sight), tuple((numbers or {}).items()))
 
+    def flat_program(self, numbers: Mapping[float, float]) -> Program | None:
+        """The program with all its calls inlined and its loops unrolled, as far as they can be."""
+        options: dict[str, Any] = {"widens": self._widens, "numbers": numbers, "longest_loop": _LONGEST_LOOP_TO_LOCATE}
+        return self._closed and Program(self._closed, flat=True, **options)
+
     def eagerly(self, args: Sequence[Any], tap: taps.Tap) -> list[Any]:
         with contextlib.ExitStack() as stack:
             stack.callback(taps.sink.reset, taps.sink.set(tap))
@@ -84,7 +89,8 @@ class Trace:
         self._program = functools.cache(self._make_program)
         try:
             try:
-                self._closed = jax.make_jaxpr(lambda *flat: self._function(*flat))(*args)
+                with casts.exact_numbers() if self._widens else contextlib.nullcontext():
+                    self._closed = jax.make_jaxpr(lambda *flat: self._function(*flat))(*args)
             except _UNTRACEABLE as error:
                 self.survey.untraceable = summarize(error)
                 self.eagerly(args, lambda value, label: value)
@@ -102,7 +108,7 @@ class Trace:
     def _function(self, *args: Any) -> list[Any]:
         adapter, paths = self._adapter, list(self._adapter.values)
         before, arrays = args[: len(paths)], dict(zip(self._names, args[len(paths) : -1], strict=True))
-        port = adapter.assemble(before, self._train, self._precision)
+        port = adapter.assemble(before, self._train, self._precision, args[-1])
         structure = adapter.structure_of(port)
         calls = self._case.map_arrays(lambda name, _: arrays[name])
         with float32_limits(jnp):
@@ -123,7 +129,9 @@ class Trace:
         survey.out_of_sight = program.out_of_sight()
         if self._precision is Precision.FLOAT64:
             survey.casts, survey.numbers = program.narrow_places(), program.numbers()
+            survey.rounded = program.rounded_constants()
             survey.stays_narrow = bool(survey.casts) and program.stays_narrow()
+            survey.has_rounded = bool(survey.rounded) or survey.stays_narrow
 
 
 def _draw(program: Program, step: Step, args: list[Any]) -> Draw:
@@ -133,4 +141,4 @@ def _draw(program: Program, step: Step, args: list[Any]) -> Draw:
     if all(atom.aval.size == 1 for atom in step.equation.invars[1:]) and name in ("_bernoulli", "_randint"):
         values = [np.asarray(value).item() for value in program.values_of(step.inputs[1:], args)]
         rate, span = (round(values[0], 6), None) if name == "_bernoulli" else (None, values[1] - values[0])
-    return Draw(sampler.family, step.equation.outvars[0].aval.shape, step.scope, rate, span)
+    return Draw(sampler.family, step.equation.outvars[0].aval.shape, step.scope, rate, span, site=step.origin.site)

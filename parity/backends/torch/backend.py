@@ -10,7 +10,7 @@ from parity.backends.torch.builds import torch_builds
 from parity.backends.torch.runner import TorchRunner
 from parity.core.backend import Backend, Builds, Survey
 from parity.core.case import Case
-from parity.core.errors import PortError, blaming_user, summarize
+from parity.core.errors import PortError, blaming_user
 from parity.core.numerics import Numerics
 from parity.core.runs import Kind, Run, Script
 
@@ -27,7 +27,7 @@ class TorchBackend(Backend):
 
     def run(self, case: Case, numerics: Numerics, script: Script) -> Run:
         case = dataclasses.replace(case, gradients=bool(script.cotangents))
-        with blaming_user(lambda error: PortError("", summarize(error))):
+        with blaming_user(lambda error: PortError("", error)):
             return self._runner.run(case, numerics.precision, script, self._layers)
 
     @property

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from parity.backends.torch.undefined import ignored_in, undefined_in
 from parity.cases.variates import other_variates
 from parity.core.case import Case
 from parity.core.errors import Refused, refusing
+from parity.core.flows import Flow, Role, Value
 from parity.core.numerics import Precision, is_rounded
 from parity.core.reference import Expected, Rounding, Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance
 from parity.matching import ties
+from parity.matching.shared import digest
 
 # Opposite pairs: a kink that one run moves away from, the other moves across.
 _JITTERS = [sign * seed for seed in range(1, 7) for sign in (1, -1)]
@@ -57,6 +59,18 @@ class LiveExpected(Expected):
         if not ties.disputed(self.exact.choices, offers, script.margins):
             return self
         return self._again(dataclasses.replace(script, numbers=self._numbers)) or self
+
+    def flow(self, which: Literal["constants", "all"], *, gradients: bool = False) -> Flow | None:
+        script = dataclasses.replace(self.exact.script(), flow=which)
+        run = self._try(dataclasses.replace(self.case, gradients=gradients), Precision.FLOAT64, script)
+        if run:
+            run.flow.outputs = {slot.name: Value(y, Role.DATA) for slot, y in run.of(Kind.OUTPUT).items()}
+        return run.flow if run else None
+
+    def sharing(self, constants: Sequence[tuple[np.ndarray, np.ndarray]]) -> Expected | None:
+        for own, other in constants:
+            self._runner.constants.setdefault(own.size, {})[digest(own)] = other
+        return self.with_numbers(self._numbers)
 
     def with_numbers(self, numbers: Mapping[float, float]) -> Expected | None:
         return self._again(dataclasses.replace(self.exact.script(), numbers=numbers))

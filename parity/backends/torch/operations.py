@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from parity.backends.torch.dispatch import EagerMode
+from parity.backends.torch.flow import Recorder
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.randomness import Randomness
 from parity.backends.torch.watching import MaskedRows, Watch
@@ -38,15 +39,25 @@ class Operations(EagerMode):
         self.choices = self._offers.taken
         self._jitter, self._widens = jitter, widens
         self._repeating = False
+        self.recorder = Recorder(where, constants_only=script.flow == "constants") if script.flow else None
         self.watch = Watch() if script.watch else None
         self.masked_rows = MaskedRows(set() if numbers is None else numbers, script.moves_masked_rows)
 
     def repeat(self) -> None:
         """The backward pass starts. What a checkpoint computes again gets the same draws and selections."""
         self._repeating = self.randomness.repeating = True
+        if self.recorder:
+            self.recorder.is_backward = True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        if not self.recorder:
+            return self._answer(func, args, kwargs or {})
+        operands = self.recorder.operands(func, args)
+        result = self._answer(func, args, kwargs or {})
+        self.recorder.add(func, args, operands, result)
+        return result
+
+    def _answer(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self._widens and kwargs.get("dtype") is torch.float32:
             kwargs = kwargs | {"dtype": torch.float64}
         if torch.Tag.nondeterministic_seeded in func.tags:

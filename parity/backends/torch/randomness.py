@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from parity.backends.torch.thresholds import Thresholds
+from parity.backends.torch.watching import current_site
 from parity.cases.variates import new_variate
 from parity.core.errors import pass_on
 from parity.core.runs import Draw
@@ -97,6 +98,6 @@ class Randomness:
             if variate is None or variate.shape != shape:
                 variate = new_variate(Draw(family, shape, "", rate, span), self._generator)
                 self._new.add(number)
-            self.draws.append(Draw(family, shape, self._where(), rate, span, variate))
+            self.draws.append(Draw(family, shape, self._where(), rate, span, variate, current_site()))
         numbers = np.asarray(self.draws[number].variate)
         return torch.tensor(numbers, dtype=torch.float64 if numbers.dtype.kind == "f" else torch.int64)

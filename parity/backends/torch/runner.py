@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import random
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,13 @@ from parity.cases.variates import new_cotangents
 from parity.core.arrays import is_float_tensor, snapshot
 from parity.core.case import Case, Inputs, make_calls
 from parity.core.errors import Refused, pass_on
+from parity.core.flows import Role
 from parity.core.isolation import float32_limits, quietly
-from parity.core.numerics import Precision, is_inexact
-from parity.core.runs import Draw, Kind, Run, Script, Slot
+from parity.core.numerics import Precision, is_inexact, is_rounded
+from parity.core.runs import Draw, Kind, Run, Script, Slot, is_statistic
 from parity.core.trees import named_leaves
 from parity.core.words import WIDENED, place
+from parity.matching.fields import Fields, fields_of
 
 Where = Callable[[], str]  # names the submodule that is running
 _UNSCRIPTED = Script()
@@ -64,11 +66,14 @@ class TorchRunner:
                 part.register_forward_pre_hook(functools.partial(self._enter, path), with_kwargs=True, prepend=True)
                 part.register_forward_hook(functools.partial(self._leave, path))
         self.state = State(self.module)
+        self.constants: dict[int, dict[bytes, np.ndarray]] = {}  # the port's, as `Functions` takes them
+        self.fields: Fields = {}  # of the model output that the latest call returned, if it returned one
+        self.left_out: Collection[str] = ()  # those that are not compared, beside those that hold no tensors
         self.arguments: dict[str, torch.Tensor] = {}  # of the latest run, by name
-        buffers = [
-            x for key, x in (self.state.weights | self.state.unstored).items() if key not in self.state.trainable
-        ]
-        self._low_buffers = {float(x.min()) for x in buffers if x.dtype.kind == "f" and x.size and x.min() <= MASKING}
+        fixed = {k: x for k, x in (self.state.weights | self.state.unstored).items() if not self.state.is_trained(k)}
+        self._has_rounded = any(is_rounded(x) for key, x in fixed.items() if key not in self.state.frozen)
+        lowest = (float(x.min()) for x in fixed.values() if x.dtype.kind == "f" and x.size)
+        self._low_buffers = {number for number in lowest if number <= MASKING}
 
     def run(
         self,
@@ -97,16 +102,23 @@ class TorchRunner:
         keep_saved = allow_mutation_on_saved_tensors if self._writes_in_place else contextlib.nullcontext
         jitter = Jitter(script.jitter, precision, script.spares_given) if script.jitter else None
         functions = Functions(
-            capture.where, widens=wide, numbers=script.numbers, originals=self._originals, jitter=jitter
+            capture.where,
+            precision=precision,
+            numbers=script.numbers,
+            constants=self.constants,
+            originals=self._originals,
+            jitter=jitter,
         )
         functions.numbers |= self._masking_numbers(case)
         widens = wide and self._has_script
         operations = Operations(script, case.seed, jitter, capture.where, widens=widens, numbers=functions.numbers)
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
             calls, differentiable = self._load(case, precision, jitter)
+            if operations.recorder:
+                operations.recorder.start(self._roles(case))
             outside = generators.watching(self._generators, case.seed, script.luck)
             with outside as used, operations, functions, self.around(capture.where):
-                result = make_calls(self._make_call, calls, case.passed_back)
+                result = make_calls(self._make_call, calls, case.passed_back, self._fields_left_out)
             outputs = _outputs(result)
             run = Run(capture.tensors, capture.calls, operations.randomness.draws, operations.choices)
             run.selections, run.numbers = [choice.indices for choice in run.choices], set(functions.numbers)
@@ -122,9 +134,22 @@ class TorchRunner:
                 capture.finish()
         run.draws += [Draw(name, (), "") for name in used]
         run.notes, run.has_masked_rows = list(_notes(functions)), operations.masked_rows.found
+        run.has_rounded = functions.saw_rounded or self._has_rounded
+        run.flow = operations.recorder.flow if operations.recorder else run.flow
         if watch := operations.watch:
             run.branches, run.operators, run.steps, run.work = watch.branches, watch.operators, watch.steps, watch.work
         return run
+
+    def _fields_left_out(self, result: Any) -> list[str]:
+        self.fields = fields_of(result)
+        return [name for name, shapes in self.fields.items() if shapes is None or name in self.left_out]
+
+    def _roles(self, case: Case) -> dict[str, tuple[torch.Tensor, Role]]:
+        state = self.state
+        weights = {key for key in state.tensors if key in state.trainable or key in state.frozen or is_statistic(key)}
+        found = {key: (x, Role.WEIGHT if key in weights else Role.CONSTANT) for key, x in state.tensors.items()}
+        is_data = {name: is_float_tensor(x) and name not in case.discrete for name, x in self.arguments.items()}
+        return found | {name: (x, Role.DATA if is_data[name] else Role.INDEX) for name, x in self.arguments.items()}
 
     def _masking_numbers(self, case: Case) -> set[float]:
         """The very low numbers in masks that are inputs or buffers."""
@@ -175,9 +200,10 @@ class TorchRunner:
             return
         loss, self._is_backward = torch.stack(terms).sum(), True
         operations.repeat()
-        if not jitter:  # torch's own derivatives neither draw nor select, and are quicker unwatched
+        is_watched = jitter or operations.recorder
+        if not is_watched:  # torch's own derivatives neither draw nor select, and are quicker unwatched
             functions.around = lambda: operations
-        with operations if jitter else contextlib.nullcontext(), functions, self.around(self._capture.where):
+        with operations if is_watched else contextlib.nullcontext(), functions, self.around(self._capture.where):
             pass_on(redispatch_function, torch.autograd.backward, (), (loss,), {})
 
     def _enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> Any:

@@ -33,17 +33,20 @@ class State:
         known = {id(tensor) for tensor in stored.values()}
         outside = {id(t): (k, t) for k, t in (dict(module.named_buffers()) | attributes).items() if id(t) not in known}
         self._stored = stored
-        self._tensors = {key: tensor for key, tensor in stored.items() if key not in self.aliases}
-        self._tensors |= dict(outside.values())
-        values = {key: snapshot(source.get(key, tensor)) for key, tensor in self._tensors.items()}
+        self.tensors = {key: tensor for key, tensor in stored.items() if key not in self.aliases}
+        self.tensors |= dict(outside.values())
+        values = {key: snapshot(source.get(key, tensor)) for key, tensor in self.tensors.items()}
         self.weights = {key: values[self.aliases.get(key, key)] for key in stored}
         self.unstored = {key: value for key, value in values.items() if key not in stored}
         ids = {id(parameter) for parameter in module.parameters()}
-        parameters = {key: tensor for key, tensor in self._tensors.items() if id(tensor) in ids}
+        parameters = {key: tensor for key, tensor in self.tensors.items() if id(tensor) in ids}
         self.trainable = {key for key, tensor in parameters.items() if tensor.requires_grad}
         self.frozen = set(parameters) - self.trainable
         self._saved = [(part, dict(vars(part)), _slots(part)) for part in module.modules()]
         self._loaded: dict[str, np.ndarray] = {}
+
+    def is_trained(self, key: str) -> bool:
+        return self.aliases.get(key, key) in self.trainable
 
     def load(self, weights: Arrays, convert: Callable[[str, np.ndarray], np.ndarray]) -> dict[str, torch.Tensor]:
         """Resets the module, fills each tensor with `convert(key, its value)`, and returns the tensors."""
@@ -53,7 +56,7 @@ class State:
             for held, tensors in slots:
                 held.clear()
                 held.update(tensors)
-        for key, tensor in self._tensors.items():
+        for key, tensor in self.tensors.items():
             value = weights[key] if key in weights else self.weights.get(key, self.unstored.get(key))
             assert value is not None
             self._loaded[key] = convert(key, value)
@@ -61,13 +64,13 @@ class State:
             tensor.grad = None
             tensor.data = filled if tensor.layout == torch.strided else filled.to_sparse(layout=tensor.layout)
         for alias, key in self.aliases.items():
-            self._stored[alias].data = self._tensors[key].data
-        return self._tensors
+            self._stored[alias].data = self.tensors[key].data
+        return self.tensors
 
     def after_call(self) -> dict[str, np.ndarray]:
         """The stored buffers, and the parameters that the call itself changed, such as a codebook's."""
         buffers = dict(self._module.named_buffers(remove_duplicate=False))
-        found = {key: snapshot(buffers[key]) for key in self._tensors if key in buffers and key in self.weights}
+        found = {key: snapshot(buffers[key]) for key in self.tensors if key in buffers and key in self.weights}
         for key, parameter in self._module.named_parameters():
             if key in self._loaded and not np.array_equal(to_numpy(parameter), self._loaded[key], equal_nan=True):
                 found[key] = snapshot(parameter)
@@ -76,7 +79,7 @@ class State:
 
     def take_gradients(self) -> dict[str, np.ndarray]:
         found = {}
-        for key, tensor in self._tensors.items():
+        for key, tensor in self.tensors.items():
             if key in self.trainable:
                 found[key] = to_numpy(torch.zeros_like(tensor) if tensor.grad is None else tensor.grad)
                 tensor.grad = None

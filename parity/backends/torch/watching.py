@@ -38,7 +38,7 @@ class Watch:
         name = operator.overloadpacket.__name__.removesuffix("_")
         self.operators.add("isnan" if name in ("ne", "eq") and args[0] is args[1] else name)
         self.steps += not operator.is_view
-        if name in _BRANCHING and all(map(_is_plain, args)) and args[0].numel() and (site := _current_site()):
+        if name in _BRANCHING and all(map(is_plain, args)) and args[0].numel() and (site := current_site()):
             add_ways(self.branches, ((Branch("reference", site, kind), ways) for kind, ways in _ways(name, args)))
 
     def after(self, operator: Any, result: Any) -> None:
@@ -56,7 +56,7 @@ class MaskedRows:
         self._numbers, self._generator = numbers, np.random.default_rng(seed) if seed else None
 
     def after(self, operator: Any, args: Sequence[Any], result: Any) -> None:
-        if operator.overloadpacket.__name__ not in _SOFTMAXES or not (_is_plain(result) and result.numel()):
+        if operator.overloadpacket.__name__ not in _SOFTMAXES or not (is_plain(result) and result.numel()):
             return
         limit = max((number for number in self._numbers if number <= MASKING), default=-math.inf)
         rows = args[0].amax(args[1], keepdim=True).double() <= 0.9 * limit
@@ -98,11 +98,11 @@ def _compared(taken: torch.Tensor, left: Any = None, right: Any = None) -> Ways:
     return Ways(*both, gap, constants, not left.is_floating_point() or bool((left == left.round()).all()))
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     return not isinstance(value, torch.Tensor) or (value.layout == torch.strided and not value.is_nested)
 
 
-def _current_site() -> Site | None:
+def current_site() -> Site | None:
     """The user's expression that is running, or else a stock layer's. Torch's own checks of arguments have none."""
     frame, stock = inspect.currentframe(), None
     while frame and frame.f_code.co_name != "_make_call":

@@ -79,18 +79,21 @@ class InitialValues:
         for site in sorted(self._sites, key=lambda site: -site.size):
             if not site.kinds <= seen:
                 seen |= site.kinds
-                if faults := self._faults(site):
+                if faults := self._faults(site, session):
                     session.add_faults(faults)
                     session.describe(config=site.config)
                     session.note(f"{_ADVICE}, which takes globs of the reference's keys.")
                     return
 
-    def _faults(self, site: _Site) -> list[Fault]:
+    def _faults(self, site: _Site, session: Session) -> list[Fault]:
         port, generator = self._port, np.random.default_rng([self._seed, 5])
         construct = functools.partial(port.port, site.config)
         built = torch_builds(lambda: patched_module(port, site.config, port.deviations), generator)
         theirs = (dict(site.convert(build | dict(site.exact))) for build in built)
         ours = site.builds(construct, list(site.keys), generator)
+        if not ours:
+            session.note("The port is a function, so it has no initial values to compare.")
+            return []
         anchors = [[next(side), next(side)] for side in (theirs, ours[0])]
         features = {name: Features(*([build[name] for build in side] for side in anchors)) for name in site.keys}
         tests = sum(len(each.names) for each in features.values())

@@ -43,7 +43,7 @@ class Host:
     def built(self) -> PortAtConfig:
         session = Session(IN_FULL)
         if not (built := PortAtConfig.build(session, self.port, self.config, self._seed, self.depth or THOROUGH)):
-            raise self._not_right(session.faults[0].message)
+            raise self._not_right(session.faults[0].message if session.faults else session.unchecked[0])
         return built
 
     @property

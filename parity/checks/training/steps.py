@@ -69,7 +69,8 @@ def _train(session: Session, judge: Judge, settings: Settings, draw: Callable[[s
         history.append(gradients if optimiser else {})
         carried = carried | _counters(judge, verdicts[0])
         moved = optimiser.step(gradients) if optimiser else _plain_step(weights, gradients)
-        weights = {**weights, **moved, **{slot.name: value for slot, value in exact.of(Kind.STATE).items()}}
+        moved = {**moved, **{slot.name: value for slot, value in exact.of(Kind.STATE).items()}}
+        weights = {**weights, **{key: Precision.FLOAT32.cast(x) for key, x in moved.items()}}  # a converter may round
         weights |= {alias: weights[key] for alias, key in reference.aliases.items()}
     if not (optimiser and settings.optimizers):
         return "the reference has no weight to train"

@@ -32,6 +32,8 @@ class Flaw(StrEnum):
     IN_PLACE = "in-place operation"
     SWAP = "swapped siblings"
     LEFT_OUT = "layer left out"
+    ROPE = "RoPE"
+    GROUPED_HEADS = "grouped heads"
     HEADS = "head merge"
     AXES = "axis order"
     GRADIENT = "stop_gradient"

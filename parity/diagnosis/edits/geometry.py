@@ -14,6 +14,7 @@ from parity.diagnosis.edits.edit import Flaw
 _FILLS = {"constant": "zeros", "reflect": "reflected", "replicate": "the edge value", "circular": "circular"}
 _MODES = {fill: mode for mode, fill in _FILLS.items()}
 _SAME, _VALID, _CAUSAL = '"SAME"', '"VALID"', "all on the left"
+_GROUPS = Flaw.GROUPED_HEADS, "the order of repeated heads", "0 0 1 1 (jnp.repeat)", "0 1 0 1 (jnp.tile)"
 
 
 def pad(call: Call, result: Any) -> Iterator[Change]:
@@ -90,6 +91,23 @@ def mask(call: Call, result: Any) -> Iterator[Change]:
         yield Change(Flaw.MASK, "the causal mask", "applied", "left out", setting(5, "is_causal", False))
 
 
+def groups(call: Call, result: Any) -> Iterator[Change]:
+    """Several heads of queries share one head of keys and values."""
+
+    def tiled(x: torch.Tensor, times: int, axis: int) -> torch.Tensor:
+        return torch.cat([x] * times, axis)
+
+    def attend(call: Call, now: str) -> torch.Tensor:
+        keys, values = call.get(1, "key"), call.get(2, "value")
+        times = call.get(0, "query").shape[-3] // keys.shape[-3]
+        return call.set(1, "key", tiled(keys, times, -3)).set(2, "value", tiled(values, times, -3))()
+
+    if call.name == "scaled_dot_product_attention" and call.kwargs.get("enable_gqa"):
+        yield Change(*_GROUPS, attend)
+    if call.name == "repeat_interleave" and isinstance(call.get(1, "repeats"), int) and call.get(2, "dim") is not None:
+        yield Change(*_GROUPS, lambda call, now: tiled(call.x, call.get(1, "repeats"), call.get(2, "dim")))
+
+
 def axes(call: Call, result: Any) -> Iterator[Change]:
     if not is_float_tensor(result):
         return
@@ -98,6 +116,9 @@ def axes(call: Call, result: Any) -> Iterator[Change]:
         shape = call.x.shape if merges else result.shape
         for axis in (n for n in range(len(shape) - 1) if shape[n] > 1 and shape[n + 1] > 1):
             flaw, what = Flaw.AXES, f"the order of axes {axis} and {axis + 1} in a {'merge' if merges else 'split'}"
+            if merges and not call.x.stride(axis + 1):  # one of the two axes only repeats
+                yield Change(*_GROUPS, functools.partial(_swapped, axis, merges))
+                continue
             if (len(shape), axis) == (4, 1) and result.shape == (*shape[:2], shape[2] * shape[3]):
                 flaw, what = Flaw.HEADS, f"{what} (as when heads are merged with no transpose)"
             yield Change(flaw, what, "as written", "swapped", functools.partial(_swapped, axis, merges))
@@ -123,4 +144,4 @@ def _reversed(call: Call, now: str) -> torch.Tensor:
     return call.set(0, "tensors", call.get(0, "tensors")[::-1])()
 
 
-RULES = (pad, convolution, pool, mask, axes)
+RULES = (pad, convolution, pool, mask, groups, axes)

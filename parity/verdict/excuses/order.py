@@ -1,6 +1,6 @@
 """The excuses, in the order in which they are heard."""
 
-from parity.verdict.excuses import cancelling, draws, precision, rounding, selections
+from parity.verdict.excuses import cancelling, constants, draws, precision, rounding, selections
 from parity.verdict.excuses.excuse import Excuse
 
 # These take few runs. They are heard for each reading of the draws that is tried.
@@ -13,6 +13,7 @@ QUICK = (
 EXCUSES = (
     *QUICK,
     Excuse("fewer digits", precision.fewer_digits),
+    Excuse("shared constant", constants.shared_constants),
     Excuse("float32", precision.own_float32),
     Excuse("rounding", rounding.measured_rounding),
     Excuse("tie or kink", rounding.jumps),

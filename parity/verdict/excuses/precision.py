@@ -7,6 +7,7 @@ from parity.cases.probes import is_plain
 from parity.core.backend import Ability
 from parity.core.numerics import FLOAT32, Precision
 from parity.core.runs import Script
+from parity.core.words import some
 from parity.matching.numbers import longer_forms
 from parity.verdict.excuses.excuse import Hearing
 from parity.verdict.verdicts import VALUES, Verdict
@@ -74,13 +75,10 @@ def double_rounding(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
 
 
 def _leaks(verdict: Verdict, hearing: Hearing) -> list[str]:
-    weights = hearing.sides.correspondence.weights
     casts = verdict.survey.casts if verdict.survey.stays_narrow else []
+    computed = hearing.sides.correspondence.weights.rounded()
     return [
         *(f"the port casts to float32 or less in {where}" for where in casts),
-        *(f"the port's constant {name} was rounded to float32" for name in weights.rounded),
-        *(
-            f"the reference's constant {key} was rounded to float32 (`constants=` takes its formula)"
-            for key in verdict.expected.rounded_constants(weights.held)
-        ),
+        *[f"the port's weights were computed in float32 ({some(computed)})"] * bool(computed),
+        *verdict.unshared,
     ]

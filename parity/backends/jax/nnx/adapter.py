@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 
 from parity.backends.jax import taps
-from parity.backends.jax.calling import Caller
+from parity.backends.jax.calling import Caller, Conventions
 from parity.backends.jax.nnx.builds import quick_builds, real_builds
 from parity.backends.jax.nnx.variables import Path, flat_values, trained_paths
 from parity.backends.jax.randomness import is_key
@@ -25,22 +25,22 @@ from parity.core.words import dotted
 
 
 class NnxAdapter:
-    """`names` gives the reference's path for each submodule that is to be tapped. `call` replaces the plain call."""
+    """`names` gives the reference's path for each submodule that is to be tapped."""
 
-    def __init__(
-        self, module: nnx.Module, names: Mapping[Path, str], call: Callable[..., Any] | None, channels_last: bool
-    ) -> None:
-        self._original, self._names, self._call = module, names, call
+    can_edit = True
+
+    def __init__(self, module: nnx.Module, names: Mapping[Path, str], conventions: Conventions) -> None:
+        self._original, self._names, call = module, names, conventions.call
         self._module = pass_on(nnx.clone, module)
         # In a plain call the harness passes the keys itself, so nothing comes from outside.
-        self.caller = Caller(call or taps.entering()(type(module).__call__), channels_last)
+        self.caller = Caller(call or taps.entering()(type(module).__call__), conventions)
         for path, part in list(nnx.iter_modules(self._module)):
             if path and path in names and callable(part):
                 vars(part)["_parity_path"] = names[path]
                 object.__setattr__(part, "__class__", _tapped(type(part)))
         if call:
             object.__setattr__(self._module, "__class__", _entered(type(module)))
-        self.trained: Collection[Path] = trained_paths(self._module)
+        self.trained: Collection[Path] | None = trained_paths(self._module)
         self.random: Collection[Path] = {path for path, _ in nnx.to_flat_state(nnx.state(self._module, nnx.RngState))}
         self.values: Mapping[Path, Any] = {
             path: _concrete(value, n) for n, (path, value) in enumerate(flat_values(self._module).items())
@@ -48,7 +48,10 @@ class NnxAdapter:
         self._structure = functools.cache(self._make_structure)
         self.has_modes = self._structure(True, Precision.FLOAT64) != self._structure(False, Precision.FLOAT64)
 
-    def assemble(self, values: Sequence[Any], train: bool, precision: Precision) -> nnx.Module:
+    def leaves(self, weights: nnx.Module) -> Mapping[Path, Any]:
+        return flat_values(weights)
+
+    def assemble(self, values: Sequence[Any], train: bool, precision: Precision, key: Any = None) -> nnx.Module:
         graph, tree = self._structure(train, precision)
         return nnx.merge(graph, jax.tree.unflatten(tree, values))
 
@@ -70,7 +73,7 @@ class NnxAdapter:
     def edited(self, path: str, change: Callable[[nnx.Module], None]) -> "NnxAdapter":
         module = nnx.clone(self._original)
         change(_parts(module, self._names)[path])
-        return NnxAdapter(module, self._names, self._call, self.caller.channels_last)
+        return NnxAdapter(module, self._names, self.caller.conventions)
 
     def builds(
         self, construct: Callable[[Any], Any], paths: Collection[Path], generator: np.random.Generator
