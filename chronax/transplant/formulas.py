@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,6 +110,32 @@ class Stack(Formula):
             yield from part.pull_back(gradient[index, ...], source)
 
 
+class Joined(Formula):
+    """`parts` end to end along `axis`."""
+
+    def __init__(self, parts: list[Formula], axis: int = 0) -> None:
+        self.parts, self.axis = parts, axis
+        *self._cuts, total = accumulate(part.shape[axis] for part in parts)
+        self.shape = (*parts[0].shape[:axis], total, *parts[0].shape[axis + 1 :])
+        self.keys = tuple(dict.fromkeys(key for part in parts for key in part.keys))
+        self.partial = any(part.partial for part in parts)
+
+    def forward(self, source: Arrays) -> np.ndarray:
+        return np.concatenate([part.forward(source) for part in self.parts], self.axis)
+
+    def backward(self, value: np.ndarray, where: np.ndarray | None, like: Arrays | None) -> Iterator[Piece]:
+        masks = [None] * len(self.parts) if where is None else self._cut(where)
+        for part, block, mask in zip(self.parts, self._cut(value), masks, strict=True):
+            yield from part.backward(block, mask, like)
+
+    def pull_back(self, gradient: np.ndarray, source: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        for part, block in zip(self.parts, self._cut(gradient), strict=True):
+            yield from part.pull_back(block, source)
+
+    def _cut(self, array: np.ndarray) -> list[np.ndarray]:
+        return np.split(array, self._cuts, self.axis)
+
+
 class Parts(Formula):
     """A complex tensor's real and imaginary parts along a new last axis, as `torch.view_as_real` gives them."""
 
@@ -133,6 +160,7 @@ class Sum(Formula):
     def __init__(self, first: Formula, second: Formula) -> None:
         self.first, self.second = first, second
         self.shape, self.keys = first.shape, first.keys + second.keys
+        self.partial = first.partial or second.partial
 
     def forward(self, source: Arrays) -> np.ndarray:
         return self.first.forward(source) + self.second.forward(source)
@@ -184,7 +212,12 @@ class WeightNormed(Formula):
 def rows(inner: Formula, index: int, count: int) -> Formula:
     """Block `index` of `count` equal blocks of rows."""
     size = inner.shape[0] // count
-    return Rearranged(inner, lambda array: array[index * size : (index + 1) * size])
+    return span(inner, index * size, (index + 1) * size)
+
+
+def span(inner: Formula, start: int, stop: int, axis: int = 0) -> Formula:
+    """The elements from `start` up to `stop` along `axis`."""
+    return Rearranged(inner, lambda array: array[(slice(None),) * axis + (slice(start, stop),)])
 
 
 def whole(array: np.ndarray) -> np.ndarray:

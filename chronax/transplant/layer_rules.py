@@ -65,8 +65,12 @@ def transposed_convolution(site: Site) -> None:
 @register(nnx.LinearGeneral)
 def general_dense(site: Site) -> None:
     """A dense layer whose inputs or outputs are split over several axes, as attention's heads are."""
-    layout, module = _kernel_layout(site), site.module
-    sizes = int(np.prod(module.in_features)), int(np.prod(module.out_features))
+    fill_general_dense(site, int(np.prod(site.module.in_features)), int(np.prod(site.module.out_features)))
+
+
+def fill_general_dense(site: Site, inputs: int, outputs: int) -> None:
+    """Fills a kernel whose axes are those of the inputs and then those of the outputs, and its bias."""
+    layout, sizes = _kernel_layout(site), (inputs, outputs)
     weight = site.tensor("weight", "kernel")
     site.fill("kernel", weight, "weight", layout, reshape=_shape_after(layout, weight) == sizes)
     site.take("bias", "bias", reshape=True)

@@ -12,6 +12,7 @@ from chronax.transplant.formulas import Formula, Shape
 from chronax.transplant.matching import Matching, Missing
 from chronax.transplant.names import join, split
 from chronax.transplant.problems import Problem
+from chronax.transplant.rules import rule_advice
 
 _SEARCHES = 20  # Near matches are sought for this many problems, since each search reads every leftover name.
 
@@ -30,7 +31,8 @@ def leftovers(matching: Matching) -> Iterator[Problem]:
         yield Problem(
             source.module_at(owner.scope),
             f"Nothing fills the port's {variable.name} {variable.shape}: {key} {state}."
-            + (_suggest(near) or _advice(variable.node, key)),
+            + (_suggest(near) or _advice(variable.node, key))
+            + (rule_advice(owner.node) if owner.scope in source and not owner.vacated else ""),
         )
     for count, (key, shape) in enumerate(unused_shapes.items()):
         near = [wanted[name].name for name in _near(key, shape, wanted_shapes)] if count < _SEARCHES else []
@@ -56,9 +58,14 @@ def unused_keys(matching: Matching) -> list[str]:
     ]
 
 
+def is_unmatched(matching: Matching) -> bool:
+    """Whether both sides have something left over, as they do when names differ."""
+    return bool(unfilled_variables(matching) and (unused_keys(matching) or any(_partly_used(matching))))
+
+
 def _partly_used(matching: Matching) -> Iterator[Problem]:
     readers: dict[str, list[Formula]] = defaultdict(list)
-    for formula in (*(fills[0][1] for fills in matching.fills.values()), *matching.refused.values()):
+    for formula in (*(fills[0][1] for fills in matching.fills.values()), *filter(None, matching.refused.values())):
         for key in formula.keys:
             readers[key].append(formula)
     for key, formulas in readers.items():

@@ -1,6 +1,7 @@
 """Reading an NNX module as a tree. A module or variable that is held twice is seen at both places."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -11,6 +12,41 @@ Path = tuple[Any, ...]
 
 _NOT_WEIGHTS = (nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation)
 _ARRAYS = (jax.Array, np.ndarray, jax.ShapeDtypeStruct)
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """A module of another library. Its type chooses the rule, and the rule reads its options."""
+
+    module: Any
+    torch_names: Mapping[str, str] = field(default_factory=dict)  # A child -> what torch may call it.
+    sequential: bool = False  # Torch numbers the items of its `layers` directly.
+
+
+class StandIn(nnx.Module):
+    """Takes the place of a foreign module in a mirror."""
+
+    def __init__(self, foreign: Foreign, parts: Mapping[str, Any]) -> None:
+        self._foreign_ = foreign
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+
+def original(node: Any) -> Any:
+    """The module that the user wrote: `node`, or the one that it stands in for."""
+    return node._foreign_.module if isinstance(node, StandIn) else node
+
+
+def names_of(node: Any, child: str) -> tuple[str, ...]:
+    """The names under which torch may hold the child `child` of `node`."""
+    if isinstance(node, StandIn) and child in node._foreign_.torch_names:
+        return node._foreign_.torch_names[child], child
+    return (child, "out_proj") if isinstance(node, nnx.MultiHeadAttention) and child == "out" else (child,)
+
+
+def is_sequential(node: Any) -> bool:
+    """Whether `node` holds in `layers` what torch's `Sequential` numbers directly."""
+    return node._foreign_.sequential if isinstance(node, StandIn) else isinstance(node, nnx.Sequential)
 
 
 def is_variable(node: Any) -> bool:

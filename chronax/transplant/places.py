@@ -1,13 +1,12 @@
 """A position in the port, with the reference paths that correspond to it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from flax import nnx
-
 from chronax.transplant import nodes
-from chronax.transplant.formulas import Shape
+from chronax.transplant.formulas import Formula, Shape
 from chronax.transplant.names import join
 
 
@@ -22,6 +21,9 @@ class Place:
     key: Any = None
     stack: tuple[tuple[str, int], ...] = ()  # For each stacked axis, the reference's list and the index in it.
     vacated: bool = False  # `rename` sends the reference's namesake elsewhere, so nothing may be read from `scopes`.
+    given: Mapping[str, Formula] | None = (
+        None  # The tensors of a split or fused layer, which replace those of `scopes`.
+    )
 
     @property
     def scope(self) -> str:
@@ -55,7 +57,7 @@ class Place:
     def spell(self, name: str) -> tuple[str, ...]:
         """The spellings of the child `name`. The `layers` of an `nnx.Sequential` may be left out."""
         literal = tuple(join(spelling, name) for spelling in self.spellings)
-        if isinstance(self.node, nnx.Sequential) and name == "layers":
+        if nodes.is_sequential(self.node) and name == "layers":
             return literal[0], self.spellings[-1]
         return literal
 
@@ -63,6 +65,13 @@ class Place:
         """The place of the child `name`."""
         key, node = self.children[name]
         return Place(node, scopes, self.spell(name), self, key, self.stack, self.vacated)
+
+    def variables(self) -> Iterator["Place"]:
+        """The places of the variables at or below this one."""
+        if nodes.is_variable(self.node):
+            yield self
+        for name in self.children:
+            yield from self.child(name, self.scopes).variables()
 
     def layer(self, index: int) -> "Place":
         """This module as layer `index` of a stack."""

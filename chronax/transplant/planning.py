@@ -8,10 +8,11 @@ import numpy as np
 from flax import nnx
 
 from chronax.transplant import nodes, ties
+from chronax.transplant.alternatives import alternatives
 from chronax.transplant.formulas import Arrays, Formula, Parts, Stack
-from chronax.transplant.leftovers import leftovers
+from chronax.transplant.leftovers import is_unmatched, leftovers, unused_keys
 from chronax.transplant.matching import Matching
-from chronax.transplant.names import Renames, join, split
+from chronax.transplant.names import Renames, Table, join, split
 from chronax.transplant.plans import Plan
 from chronax.transplant.problems import Problem, TransplantError
 from chronax.transplant.proposals import propose
@@ -23,7 +24,7 @@ def plan(
     target: nnx.Module,
     *,
     types: Mapping[str, Sequence[str]] | None = None,
-    rename: Mapping[str, str] | None = None,
+    rename: Table | None = None,
     ignore: Iterable[str] = (),
     aliases: Mapping[str, str] | None = None,
 ) -> Plan:
@@ -33,7 +34,7 @@ def plan(
         source: A torch state dict, as NumPy arrays.
         target: The port.
         types: Reference module path -> the class names along its MRO.
-        rename: Reference path -> port path. See `docs/transplant.md`.
+        rename: Reference path -> port path, with a tuple for the parts of a fused layer. See `docs/transplant.md`.
         ignore: Globs of source keys to leave out. A variable that such a key would fill is left as it is.
         aliases: Key -> the key it is tied to. The source needs only one key of a tie.
 
@@ -44,13 +45,20 @@ def plan(
     index = Source(source, types, aliases or {})
     globs = (ignore,) if isinstance(ignore, str) else tuple(ignore)
 
-    def match(table: Mapping[str, str]) -> Matching:
+    def match(table: Table) -> Matching:
         return Matching(index, target, Renames(table), globs)
 
     matching = match(rename or {})
     problems = [*matching.problems, *ties.problems(matching), *_lost_kinds(matching), *leftovers(matching)]
     if problems:
-        raise TransplantError(problems, propose(matching, rename or {}, match))
+        proposal = propose(matching, rename or {}, match)
+        raise TransplantError(
+            problems,
+            proposal.table,
+            alternatives=alternatives(proposal, match),
+            unmatched=is_unmatched(matching),
+            unused=unused_keys(matching),
+        )
     formulas = _formulas(matching)
     return Plan(
         formulas=formulas,

@@ -17,7 +17,7 @@ from chronax.transplant.source import Source
 @register(nnx.LSTMCell)
 def lstm_cell(site: Site) -> None:
     """A dense layer for each gate, in torch's order: input, forget, cell, output."""
-    packed = site.tensor("weight_ih"), site.tensor("weight_hh"), _one_bias(site)
+    packed = site.tensor("weight_ih"), site.tensor("weight_hh"), one_bias(site)
     for index, (from_input, from_hidden) in enumerate((("ii", "hi"), ("if_", "hf"), ("ig", "hg"), ("io", "ho"))):
         ih, hh, bias = (rows(part, index, 4) if part and part.shape[0] % 4 == 0 else part for part in packed)
         site.fill(f"{from_input}.kernel", ih, "weight_ih", np.transpose)
@@ -29,7 +29,7 @@ def lstm_cell(site: Site) -> None:
 def packed_cell(site: Site) -> None:
     """Two dense layers, of which one has a bias."""
     _kernels(site)
-    bias = _one_bias(site)
+    bias = one_bias(site)
     site.fill("dense_i.bias", bias, "bias_ih")
     site.fill("dense_h.bias", bias, "bias_hh")
 
@@ -90,6 +90,7 @@ def _kernels(site: Site) -> None:
     site.take("dense_h.kernel", "weight_hh", np.transpose)
 
 
-def _one_bias(site: Site) -> Formula | None:
+def one_bias(site: Site) -> Formula | None:
+    """The sum of a cell's two biases."""
     first, second = site.tensor("bias_ih"), site.tensor("bias_hh")
     return Sum(first, second) if first and second and first.shape == second.shape else first or second

@@ -12,6 +12,7 @@ from chronax.transplant.source import Source
 Rule = Callable[["Site"], None]
 
 _RULES: dict[type, Rule] = {}
+_LIBRARIES = {"builtins", "chronax", "equinox", "flax"}
 
 
 def register(*module_types: type) -> Callable[[Rule], Rule]:
@@ -35,7 +36,15 @@ def register(*module_types: type) -> Callable[[Rule], Rule]:
 
 def rule_for(module: Any) -> Rule | None:
     """The rule of the nearest class of `module` that has one."""
-    return next((_RULES[kind] for kind in type(module).__mro__ if kind in _RULES), None)
+    return next((_RULES[kind] for kind in type(nodes.original(module)).__mro__ if kind in _RULES), None)
+
+
+def rule_advice(module: Any) -> str:
+    """For a message about a variable of `module`: how to give it a rule, if it is a user's own and has none."""
+    kind = type(nodes.original(module))
+    if rule_for(module) or kind.__module__.partition(".")[0] in _LIBRARIES:
+        return ""
+    return f" If {kind.__name__} holds its weights in its own way, give it a rule with chronax.transplant.register."
 
 
 class Ledger(Protocol):
@@ -64,7 +73,7 @@ class Site:
     """
 
     def __init__(self, matching: Ledger, place: Place) -> None:
-        self.module: Any = place.node
+        self.module: Any = nodes.original(place.node)
         self.types = matching.source.type_of(place.scope)
         self.matching, self.place = matching, place
 
@@ -104,9 +113,8 @@ class Site:
         if moved is not None and moved.shape == place.shape:
             return self.matching.fill(place, moved)
         becomes = f", which becomes {moved.shape}" if moved and moved.shape != formula.shape else ""
-        self.refuse(
-            variable, formula, f"has shape {formula.shape}{becomes}, but the port's {place.name} has {place.shape}."
-        )
+        reason = f"has shape {formula.shape}{becomes}, but the port's {place.name} has {place.shape}."
+        self.refuse(variable, formula, reason + rule_advice(self.place.node))
 
     def refuse(self, variable: str, formula: Formula, reason: str) -> None:
         """Reports that `formula` cannot fill `variable`. The `reason` follows the tensor's name in a sentence."""

@@ -5,6 +5,7 @@ import torch
 from flax import nnx
 
 import chronax.transplant
+from chronax.transplant.mirrors import plain_keys
 from parity.weights_transfer import describe, export, transplant
 
 
@@ -12,6 +13,16 @@ class Box(nnx.Module):
     def __init__(self, **parts):
         for name, part in parts.items():
             setattr(self, name, part)
+
+
+class Conv1D(torch.nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(inputs, outputs))
+        self.bias = torch.nn.Parameter(torch.randn(outputs))
+
+    def forward(self, x):
+        return x @ self.weight + self.bias
 
 
 def torch_box(**parts):
@@ -106,3 +117,38 @@ def agree(abstract):
         return plan
 
     return check
+
+
+@pytest.fixture
+def conv1d():
+    """Makes a dense layer that is held as Hugging Face's `Conv1D` is."""
+    return Conv1D
+
+
+@pytest.fixture
+def loaded():
+    """Draws the reference's weights, and returns the plan for a mirror and the mirror's tree with those weights."""
+
+    def load(reference, mirror, **options):
+        for tensor in reference.eval().state_dict().values():
+            if tensor.is_floating_point():
+                tensor.uniform_(0.2, 1) if tensor.ndim < 2 else tensor.normal_(0, 0.5)
+        source, types, aliases = describe(reference)
+        plan = chronax.transplant.plan(source, mirror.module, types=types, aliases=aliases, **options)
+        values = {mirror.paths[path]: value for path, value in plan.forward(source).items()}
+        assert set(values) == set(mirror.paths.values())
+        np.testing.assert_equal(
+            plan.backward(plan.forward(source), source),
+            {key: value for key, value in source.items() if not key.endswith("num_batches_tracked")},
+        )
+
+        def fill(path, leaf):
+            value = values.pop(plain_keys(path), None)
+            assert value is None or value.shape == leaf.shape
+            return leaf if value is None else jax.numpy.asarray(value)
+
+        tree = jax.tree.map_with_path(fill, mirror.tree)
+        assert not values
+        return plan, tree
+
+    return load

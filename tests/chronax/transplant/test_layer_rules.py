@@ -224,3 +224,36 @@ def test_a_raw_kernel_needs_a_known_layout(agree, planned, tbox):
     register(Mine)(lambda site: site.take("kernel", "weight", lambda weight: weight + 1))
     with pytest.raises(TypeError, match="must return a view"):
         planned(reference(), lambda r: Mine())
+
+
+@pytest.mark.parametrize(
+    ("equation", "kernel", "bias", "inputs", "flat"),
+    [
+        ("btd,dnh->btnh", (4, 2, 2), (2, 2), (4,), lambda y: y),
+        ("btd,nhd->btnh", (2, 2, 4), (2, 2), (4,), lambda y: y),
+        ("btnh,nhd->btd", (2, 2, 4), (4,), (2, 2), lambda y: y),
+        ("btnh,hdn->btd", (2, 4, 2), (4,), (2, 2), lambda y: y),
+        ("...d,ndh->...nh", (2, 4, 2), (2, 2), (4,), lambda y: y),
+        ("btd,cndh->cbtnh", (3, 2, 4, 2), (3, 2, 2), (4,), lambda y: jnp.moveaxis(y, 0, 2)),
+    ],
+)
+@pytest.mark.parametrize("inputs_first", [False, True])
+def test_einsum(agree, conv1d, inputs_first, equation, kernel, bias, inputs, flat):
+    agree(
+        (conv1d if inputs_first else nn.Linear)(4, int(np.prod(bias))),
+        lambda r: nnx.Einsum(equation, kernel, bias, rngs=r),
+        (2, 3, 4),
+        ours=lambda m, x: flat(m(x.reshape(2, 3, *inputs))).reshape(2, 3, -1),
+    )
+
+
+@pytest.mark.parametrize(("name", "shape"), [("weight", (4, 3)), ("w", (3, 4))])
+def test_a_layer_of_ones_own_is_pointed_to_register(planned, box, name, shape):
+    with pytest.raises(TransplantError, match=r"If Box holds .* chronax\.transplant\.register"):
+        planned(nn.Linear(4, 3, bias=False), lambda r: box(**{name: nnx.Param(jnp.ones(shape))}))
+
+
+def test_a_stock_layer_is_not_pointed_to_register(planned):
+    with pytest.raises(TransplantError, match="has shape") as caught:
+        planned(nn.Linear(4, 3, bias=False), lambda r: nnx.Linear(3, 3, rngs=r))
+    assert "register" not in str(caught.value)
