@@ -8,6 +8,7 @@ import torch
 from flax import nnx
 
 import chronax.transplant
+from chronax.transplant.names import Table
 from parity.core.arrays import to_numpy, to_torch
 
 Reference = torch.nn.Module | Mapping[str, Any]
@@ -40,7 +41,7 @@ def describe(reference: Reference) -> tuple[dict[str, np.ndarray], dict[str, tup
 
 
 def transplant(
-    reference: Reference, port: nnx.Module, *, rename: Mapping[str, str] | None = None, ignore: Iterable[str] = ()
+    reference: Reference, port: nnx.Module, *, rename: Table | None = None, ignore: Iterable[str] = ()
 ) -> None:
     """Copies the weights of a torch module or state dict into `port`: all of them, or none and a `TransplantError`."""
     source, types, aliases = describe(reference)
@@ -48,7 +49,7 @@ def transplant(
 
 
 def export(
-    port: nnx.Module, like: Reference, *, rename: Mapping[str, str] | None = None, ignore: Iterable[str] = ()
+    port: nnx.Module, like: Reference, *, rename: Table | None = None, ignore: Iterable[str] = ()
 ) -> dict[str, Any]:
     """The weights of `port` as a state dict that `like` loads strictly. `like` supplies what the port does not hold."""
     source, types, aliases = describe(like)

@@ -80,6 +80,8 @@ def judge_for(
         mapped, case = judge_of(joined(per_sample=True)), example(judge.sides.cases)
         judge = better_of(session, mapped, functools.partial(lambda plain: plain, judge), case, "")
         session.note(*["The port takes one sample, so it was mapped over axis 0."] * (judge is mapped))
+    if judge.sides.is_unnamed and reference.description.layers:
+        session.note("No layer of the port is paired by name, so its layers were checked through its results.")
     if reference.runner:
         _say_what_is_left_out(session, judge)
         if settings.convert and (faults := left_out_weights(judge, example(judge.sides.cases), settings)):

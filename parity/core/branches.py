@@ -19,6 +19,12 @@ class Site(NamedTuple):
     file: str
     line: int
     column: int
+    start: int = 0  # the line on which it starts, if that is known
+
+    @property
+    def opening(self) -> "Site":
+        """Its first line, which says more about a call than the last."""
+        return self._replace(line=self.start or self.line)
 
     def __str__(self) -> str:
         return f"{Path(self.file).name}:{self.line}"
@@ -38,8 +44,8 @@ class Site(NamedTuple):
 @functools.cache
 def site_at(code: CodeType, offset: int) -> Site:
     """The expression that the instruction at `offset` belongs to."""
-    _, line, _, column = next(itertools.islice(code.co_positions(), offset // 2, None))
-    return Site(code.co_filename, line or 0, column or 0)
+    start, line, _, column = next(itertools.islice(code.co_positions(), offset // 2, None))
+    return Site(code.co_filename, line or 0, column or 0, start or 0)
 
 
 class Branch(NamedTuple):

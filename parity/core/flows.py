@@ -41,6 +41,11 @@ class Value:
     gradient: np.ndarray | None = field(default=None, repr=False)
 
     @property
+    def elements(self) -> np.ndarray:
+        assert self.array is not None
+        return self.array
+
+    @property
     def size(self) -> int:
         return 0 if self.array is None else self.array.size
 
@@ -52,6 +57,8 @@ class Operation:
     Attributes:
         moves: Whether it only moves, copies or picks out elements.
         layer: In the port, the user's call of the stock layer that it is a part of.
+        calls: In the port, the user's calls that lead to `site`, the innermost first.
+        is_inner: In the reference, whether it is a step inside a fused operator.
         narrow: The type in which it really works, if that is a half-precision one.
     """
 
@@ -63,6 +70,8 @@ class Operation:
     moves: bool = False
     layer: Site | None = None
     narrow: str = ""
+    calls: tuple[Site, ...] = ()
+    is_inner: bool = False
 
     def __post_init__(self) -> None:
         for result in self.results:

@@ -22,6 +22,12 @@ class Layout(NamedTuple):
     def apply(self, array: np.ndarray) -> np.ndarray:
         return array.reshape(self.split).transpose(self.axes).reshape(self.target)
 
+    @property
+    def keeps_axes(self) -> bool:
+        """Whether it only permutes, merges and splits axes. Where none does, `layouts` gives a plain reshape."""
+        permuted = [self.split[axis] for axis in self.axes]
+        return _cuts(self.source) - {1} <= _cuts(self.split) and _cuts(self.target) - {1} <= _cuts(permuted)
+
     def inverse(self) -> "Layout":
         permuted = tuple(self.split[axis] for axis in self.axes)
         return Layout(self.target, permuted, tuple(np.argsort(self.axes).tolist()), self.source)

@@ -59,8 +59,9 @@ class Fault:
 
     def at(self, port: Site | None, reference: Site | None = None) -> "Fault":
         """The same fault with those of its lines that are given."""
-        fault = replace(self, source=str(port), line=port.text, site=port) if port else self
-        return replace(fault, reference_source=str(reference), reference_line=reference.text) if reference else fault
+        fault = replace(self, source=str(port.opening), line=port.opening.text, site=port) if port else self
+        theirs = reference and reference.opening
+        return replace(fault, reference_source=str(theirs), reference_line=theirs.text) if theirs else fault
 
 
 @dataclass(frozen=True)

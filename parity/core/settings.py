@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from chronax.transplant.names import Table
+
 Weights = Literal["drawn", "trained", "loaded"]
 Mode = Literal["eval", "train"]
 
@@ -44,7 +46,7 @@ class Settings:
     """
 
     convert: Callable[..., Any] | None = None
-    rename: Mapping[Any, Any] = field(default_factory=dict)
+    rename: Table = field(default_factory=dict)
     ignore: Sequence[str] = ()
     constants: Mapping[str, Callable[[tuple[int, ...]], Any]] = field(default_factory=dict)
     unpaired: Sequence[str] = ()

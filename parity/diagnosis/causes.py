@@ -16,7 +16,7 @@ from parity.core.report import Fault
 from parity.core.runs import Kind, owner_of
 from parity.core.tolerance import Difference, distance
 from parity.core.words import place
-from parity.diagnosis.edits.attention import attention_edits
+from parity.diagnosis.edits.attention import ROPE_BASE, attention_edits
 from parity.diagnosis.edits.catalogue import Catalogue
 from parity.diagnosis.edits.edit import Edit, Flaw, Side, applied, shown_apart
 from parity.diagnosis.edits.fitting import fit
@@ -24,12 +24,14 @@ from parity.diagnosis.edits.in_port import is_stabilising, port_edits
 from parity.diagnosis.forced import Forced, can_force
 from parity.diagnosis.healed import Healed
 from parity.diagnosis.location import locate
+from parity.diagnosis.written import written_near
 from parity.verdict.judge import Judge
 from parity.verdict.verdicts import GRADIENTS, VALUES, Verdict
 
 _MOST_EDITS = 3
 # The runs of the reference that all the searches may take: as many as `_WORK` pays for, within these bounds.
 _WORK, _FEWEST_RUNS, _MOST_RUNS = 1e9, 48, 800
+_COST_OF_FLOW = 6  # a run that keeps every value takes as long as this many that do not
 _RUNS_A_FAULT = 24  # enough to try what is specific to a layer, and to prove it
 # An edit that fits one case by luck does not fit these as well.
 _OTHER_PROBES = ("normal", "wide", "tiny")
@@ -71,6 +73,8 @@ def explain(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[st
                 (1 - spent) / (len(located) - done),
             )
             explained[number] = dataclasses.replace(fault, cause=search.cause())
+            if fault.site and search.number:  # it may be written on another line than the one that uses it
+                explained[number] = explained[number].at(written_near(fault.site, search.number))
             spent += search.spent
         except Exception as error:  # the fault stands, and has to be reported
             why = own_failure(error) if is_ours(error) else summarize(error)
@@ -86,10 +90,12 @@ class _Search:
         assert fault.numerics
         self._fault, self._case, self._known = fault, fault.case, known
         self._check = Check(dataclasses.replace(fault.numerics, standard=fault.numerics.precision))
+        self.number: float | None = None  # the port's, if the cause is a number
         self._precision = fault.numerics.precision
         self._judge, self._runner = judge, judge.sides.reference.runner
         self._catalogue = Catalogue(self._runner, fault.case)
         self._all_runs = float(np.clip(_WORK / self._catalogue.work, _FEWEST_RUNS, _MOST_RUNS))
+        self._all_runs /= _COST_OF_FLOW if judge.sides.is_unnamed else 1
         self._runs, self._most_runs = 1, max(share * self._all_runs, _RUNS_A_FAULT)
 
     @property
@@ -110,6 +116,7 @@ class _Search:
                 continue
             if not (left := self._left(after)):
                 if self._holds_elsewhere(edits):
+                    self.number = _number_in(edits)
                     return _claim(edits, after.error)
                 continue
             is_progress = len(edits) < _MOST_EDITS and _sign(left) != _sign(self._left(outcome))
@@ -155,6 +162,8 @@ class _Search:
         wanted = [fault.path, *([owner_of(fault.path)] if fault.path and self._judge.sides.is_unnamed else [])]
         edits = [(edit, self._catalogue.places(edit, compared)) for edit in self._catalogue.edits()]
         near = [edit for path in wanted for edit, places in edits if path in places]
+        line = fault.reference_source + ":"
+        near.sort(key=lambda edit: not (self._judge.sides.is_unnamed and edit.source.startswith(line)))
         numbers = outcome.verdict.survey.numbers
         return list(dict.fromkeys([*attention_edits(self._runner, self._case, fault.path, numbers), *near]))
 
@@ -231,6 +240,13 @@ def _with_rates_of_port(edit: Edit, verdict: Verdict) -> Iterator[Edit]:
     """A small change of a rate changes no mask, so a rate cannot be fitted. The port's own draws tell it."""
     rates = {round(1 - draw.rate, 6) for draw in verdict.survey.draws if draw.rate is not None} - {edit.was}
     return (dataclasses.replace(edit, now=rate) for rate in sorted(rates))
+
+
+def _number_in(edits: Sequence[Edit]) -> float | None:
+    """A whole number such as 2 is written in too many places to be found."""
+    is_number = isinstance(edits[0].now, float) or edits[0].what == ROPE_BASE
+    number = float(edits[0].now) if len(edits) == 1 and is_number else 0
+    return number if number not in range(-99, 100) else None
 
 
 def _sign(fault: Fault | None) -> object:

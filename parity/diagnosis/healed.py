@@ -5,6 +5,7 @@ Healing gives the port the reference's value at each of those *anchors*. What is
 """
 
 import dataclasses
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -16,7 +17,9 @@ from parity.core.layouts import Layout
 from parity.core.numerics import Precision
 from parity.core.runs import Kind, Slot
 from parity.core.tolerance import Difference, distance, scale_of
-from parity.diagnosis.twinning import Start, Twinning
+from parity.diagnosis.gradients import gradient_start
+from parity.diagnosis.starts import Start, start_of
+from parity.diagnosis.twinning import Catalogued, Twinning
 from parity.matching.twins import Twins
 from parity.matching.values import nearest_fit, possible_fits
 from parity.verdict.judge import Judge
@@ -28,11 +31,10 @@ _ROUGH = (2e-6, 1e-4)
 
 
 class Finding(NamedTuple):
-    """Where a fault starts, a tensor that shows it and no other fault, and the weights that it may be due to."""
+    """Where a fault starts, and a tensor that shows it and no other fault."""
 
     start: Start
     difference: Difference
-    tensors: list[str]
 
 
 class _Anchor(NamedTuple):
@@ -64,6 +66,10 @@ class Healed:
         self._tolerance = float(np.clip(share / 300, low, high))
         self._actuals: dict[Slot, np.ndarray] = {}
 
+    @functools.cached_property
+    def _catalogued(self) -> Catalogued:
+        return Catalogued(self._theirs, self._tolerance)
+
     @property
     def marked(self) -> Mapping[tuple[str, str], Value]:
         return self._plain.marked | {(Kind.OUTPUT, name): value for name, value in self._plain.outputs.items()}
@@ -72,9 +78,10 @@ class Healed:
         """One for each time that a fault happens, in the order of computation."""
         if not self.possible:
             return []
-        plain = Twinning(self._theirs, self._plain, self._tolerance)
+        plain = Twinning(self._catalogued, self._plain)
         if self._script.cotangents:
-            return list(self._in_gradients(plain))
+            start = gradient_start(plain, self._verdict)
+            return [Finding(start, self._verdict.mismatches[-1])] if start else []
         anchors = [anchor for anchor in self._anchors(self._plain) if not self._agrees(anchor, plain)]
         twinning, flow = plain, self._plain
         for _ in range(3):  # healing with a value that the port holds otherwise by design would only spread doubt
@@ -83,17 +90,15 @@ class Healed:
             if len(trusted) == len(anchors):
                 break
             anchors = [anchor for anchor in anchors if anchor.slot in trusted]
-        ends = {Operation("use", [a.ours], [], a.user.site): (a.user, self._difference(a)) for a in again}
-        ends |= {Operation("return", [value], []): (None, found) for value, found in self._results(flow)}
-        ends = {end: pair for end, pair in ends.items() if not pair[1].ok}
-        self._actuals = {found.slot: found.actual for _, found in ends.values()}
+        ends = [(anchor.ours, anchor.user, self._difference(anchor)) for anchor in again]
+        ends += [(value, Operation("return", [value], []), found) for value, found in self._results(flow)]
         shown: dict[Operation, Difference] = {}
-        for end, (user, found) in ends.items():
-            (symptom,) = twinning.symptoms([end])
-            shown.setdefault(user if user and symptom is end else symptom, found)
+        for value, user, found in (end for end in ends if not end[2].ok):
+            shown.setdefault(twinning.symptom_of(value) or user, found)
+            self._actuals[found.slot] = found.actual
         order = {operation: number for number, operation in enumerate(flow.operations)}
-        starts = [twinning.start_of(symptom) for symptom in sorted(shown, key=lambda s: order.get(s, len(order)))]
-        return [Finding(start, shown[start.symptom], twinning.weights_behind(start)) for start in starts]
+        symptoms = sorted(shown, key=lambda symptom: order.get(symptom, len(order)))
+        return [Finding(start_of(twinning, symptom), shown[symptom]) for symptom in symptoms]
 
     def differences(self) -> tuple[list[Difference], None]:
         """The tensors at the anchors and the outputs, once all before each is healed."""
@@ -115,9 +120,7 @@ class Healed:
 
     def _healing(self, anchors: list[_Anchor]) -> tuple[Twinning, Flow, list[_Anchor]]:
         """The flow with `anchors` healed, and those anchors in it."""
-        flow = self._run(
-            {anchor.ours: self._fit(anchor).inverse().apply(np.asarray(anchor.theirs.array)) for anchor in anchors}
-        )
+        flow = self._run({anchor.ours: self._fit(anchor).inverse().apply(anchor.theirs.elements) for anchor in anchors})
         assert flow
         places = {operation: number for number, operation in enumerate(self._plain.operations)}
         users = (flow.operations[places[anchor.user]] for anchor in anchors)
@@ -125,11 +128,11 @@ class Healed:
             a._replace(user=user, ours=user.operands[a.user.operands.index(a.ours)])
             for a, user in zip(anchors, users, strict=True)
         ]
-        return Twinning(self._theirs, flow, self._tolerance, {anchor.ours for anchor in again}), flow, again
+        return Twinning(self._catalogued, flow, {anchor.ours for anchor in again}), flow, again
 
     def _anchors(self, flow: Flow) -> list[_Anchor]:
         """A weight is known by its largest magnitude, which it keeps in any layout, and when it is fused or split."""
-        uses, anchors, taken = defaultdict[float, list[tuple[Slot, Value]]](list), {}, Counter[float]()
+        uses, anchors, taken = defaultdict[float, list[tuple[Slot, Value]]](list), {}, Counter[tuple[float, int]]()
         peaks = {key: scale_of(weight) for key, weight in self._verdict.expected.case.weights.items() if weight.size}
         for slot, value in _uses(self._theirs):
             uses[peaks.get(slot.name, 0)].append((slot, value))
@@ -140,23 +143,21 @@ class Healed:
             if weight.array is not None and ours.array is not None and ours.array.dtype.kind == "f" and ours.maker:
                 peak = scale_of(weight.array)
                 fitting = [(slot, theirs) for slot, theirs in uses[peak] if peak and theirs.size == ours.size]
-                if fitting[taken[peak] :] and ours not in anchors:
-                    slot, theirs = fitting[taken[peak]]
+                if fitting[taken[peak, ours.size] :] and ours not in anchors:
+                    slot, theirs = fitting[taken[peak, ours.size]]
                     anchors[ours] = _Anchor(user, ours, theirs, slot)
-                taken[peak] += 1
+                taken[peak, ours.size] += 1
         return list(anchors.values())
 
     def _agrees(self, anchor: _Anchor, plain: Twinning) -> bool:
         return plain.is_cleared(anchor.user) or self._difference(anchor).ok
 
     def _fit(self, anchor: _Anchor) -> Layout:
-        ours, theirs = np.asarray(anchor.ours.array), {0: np.asarray(anchor.theirs.array)}
+        ours, theirs = anchor.ours.elements, {0: anchor.theirs.elements}
         return nearest_fit(possible_fits(theirs, ours), theirs, ours).layout
 
     def _difference(self, anchor: _Anchor) -> Difference:
-        return self._between(
-            anchor.slot, np.asarray(anchor.theirs.array), self._fit(anchor).apply(np.asarray(anchor.ours.array))
-        )
+        return self._between(anchor.slot, anchor.theirs.elements, self._fit(anchor).apply(anchor.ours.elements))
 
     def _between(self, slot: Slot, expected: np.ndarray, actual: np.ndarray) -> Difference:
         scale = scale_of(expected)
@@ -172,40 +173,6 @@ class Healed:
         for found in (found for found in self._values if found.slot.kind is Kind.STATE):
             twins = Twins(((value, value.array) for value in flow.state if value.array is not None), self._tolerance)
             yield from ((value, found) for value in twins.of(found.actual)[:1])
-
-    def _in_gradients(self, twinning: Twinning) -> Iterator[Finding]:
-        """The same backwards: the last operation that gets a right gradient, and sends back one that is not cleared."""
-        twins = Twins(enumerate(self._theirs.gradients), self._tolerance)
-        cleared, users = set[Value](), defaultdict[Value, list[Operation]](list)
-        for operation in self._plain.operations:
-            for value in operation.operands:
-                users[value].append(operation)
-            for result in (r for r in operation.results if r.gradient is not None):
-                stands = np.any(result.gradient) and twins.of(np.asarray(result.gradient), scaled=False)
-                fed = operation.name != "stop_gradient" and not cleared.isdisjoint(operation.operands)
-                cleared.update([result] if stands or fed else [])
-        for operation in reversed(self._plain.operations):
-            wrong = [v for v in operation.operands if v.gradient is not None and v not in cleared]
-            if wrong and not cleared.isdisjoint(operation.results):
-                own = [
-                    each for v in wrong for each in users[v] if each.name == "stop_gradient" or "custom" in each.name
-                ]
-                blamed = next(iter(own), operation)
-                start = twinning.start_of(blamed)._replace(operation=blamed, what="sends another gradient back")
-                yield Finding(start, self._verdict.mismatches[-1], [])
-                return
-        keys = [found.slot.name for found in self._verdict.mismatches if found.slot.kind is Kind.GRADIENT]
-        peaks = {scale_of(self._verdict.expected.case.weights[key]) for key in keys}
-        using = [
-            op
-            for op in self._plain.operations
-            if any(w.array is not None and scale_of(w.array) in peaks for w in op.weights)
-        ]
-        for blamed in [op for op in using if op.name == "stop_gradient"][:1] or [op for op in using if not op.moves][
-            -1:
-        ]:
-            start = twinning.start_of(blamed)._replace(operation=blamed, what="gives a weight another gradient")
-            yield Finding(start, self._verdict.mismatches[-1], [])
 
 
 def _uses(flow: Flow) -> Iterator[tuple[Slot, Value]]:

@@ -85,7 +85,7 @@ def _by_element(theirs: Value, ours: Sequence[Value], half: bool) -> tuple[np.nd
     small = [value for value in ours if value.size <= _FEW and value.array is not None]
     if not (theirs.rounded and small and theirs.array is not None and theirs.size <= _FEW):
         return None
-    pool = np.nan_to_num(np.concatenate([np.ravel(np.asarray(value.array)) for value in small]))
+    pool = np.nan_to_num(np.concatenate([np.ravel(value.elements) for value in small]))
     owners = [value for value in small for _ in range(value.size)]
     flat = theirs.array.ravel()
     nearest = np.abs(np.nan_to_num(flat)[:, None] - pool).argmin(1)

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from parity.core.layouts import Layout, layouts
+from parity.core.layouts import layouts
 
 T = TypeVar("T")
 _MASKED = -1e4  # each side masks scores with a number of its own, which is at most this
@@ -60,19 +60,23 @@ class Twins(Generic[T]):
         return [self._names[number] for number in np.flatnonzero(near[:, int(start) :].all(1))]
 
 
-def fitting_layout(array: np.ndarray, twin: np.ndarray, tolerance: float) -> Layout | None:
-    """The plainest layout in which the elements of `array` are those of `twin`, up to a factor."""
-    ours, theirs = _normalised(array), _normalised(twin)
-    for layout in layouts(array.shape, twin.shape)[:_MOST_LAYOUTS]:
-        moved = layout.apply(ours)
-        if min(np.abs(moved - theirs).max(), np.abs(moved + theirs).max()) <= tolerance:
-            return layout
-    return None
+def is_plainly(array: np.ndarray, twin: np.ndarray, tolerance: float) -> bool:
+    """Whether `array` is `twin` with no more change of layout than their shapes need."""
+    theirs = unmasked(twin)
+    moved = layouts(array.shape, twin.shape)[0].apply(unmasked(array))
+    return bool(np.abs(moved - theirs).max() <= tolerance * np.abs(theirs).max())
 
 
 def is_arranged_as(array: np.ndarray, twin: np.ndarray, tolerance: float) -> bool:
     """Whether `array` is `twin` in some layout. Along its last axis the order may differ, as a converter may set it."""
-    return any(fitting_layout(ours, theirs, tolerance) for ours, theirs in _forms(array, twin))
+    return any(_fits(ours, theirs, tolerance) for ours, theirs in _forms(array, twin))
+
+
+def _fits(array: np.ndarray, twin: np.ndarray, tolerance: float) -> bool:
+    """Up to a factor. No layout may tear an axis apart."""
+    ours, theirs = _normalised(array), _normalised(twin)
+    moved = (layout.apply(ours) for layout in layouts(array.shape, twin.shape)[:_MOST_LAYOUTS] if layout.keeps_axes)
+    return any(min(np.abs(each - theirs).max(), np.abs(each + theirs).max()) <= tolerance for each in moved)
 
 
 def _forms(array: np.ndarray, twin: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

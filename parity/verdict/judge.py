@@ -71,7 +71,8 @@ class Judge:
 
         verdict = attempt(None)
         search = verdict.pairing, numerics.standard
-        if self._searches and may_be_misread(verdict) and search not in self._searched:
+        is_settled = self.sides.is_unnamed and verdict.faults  # no reading mends that, and no layer is to be cleared
+        if self._searches and not is_settled and may_be_misread(verdict) and search not in self._searched:
             first, verdict = verdict, best_reading(verdict, attempt, functools.partial(self._holds, verdict))
             if verdict is not first:
                 self._choose(readings=self._readings(verdict, verdict.bindings))

@@ -88,7 +88,7 @@ class Tally:
         theirs, ours = verdict.expected.exact.calls, verdict.run.calls
         self._compared |= {found.slot.name for found in verdict.differences if found.slot.kind is Kind.LAYER}
         self._cancelled |= verdict.cancelled
-        for path in [*theirs, *ours] if verdict.run.tensors else ():
+        for path in [*theirs, *ours] if verdict.run.tensors and paired else ():
             if path not in paired:
                 reason = "the port has no such module"
             elif path in verdict.survey.out_of_sight:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from parity.backends.jax.casts import exact_numbers
 from parity.backends.jax.randomness import is_key
 from parity.backends.jax.taps import read_label
 
@@ -88,4 +89,5 @@ def unroll(scan: Any) -> Any:
             carry, results[index] = result[:carried], result[carried:]
         return [*carry, *map(jnp.stack, zip(*(results[index] for index in range(length)), strict=True))]
 
-    return jax.make_jaxpr(loop)(*operand_types(scan))
+    with exact_numbers():
+        return jax.make_jaxpr(loop)(*operand_types(scan))

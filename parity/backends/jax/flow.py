@@ -77,8 +77,12 @@ class FlowExecutable:
             for result in results if not self._program.widens and casts.rounds(step.equation) else ():
                 result.rounded |= frozenset([f"at {step.origin.site}"] if not result.role else ())
             values.update(zip(step.outputs, results, strict=True))
-            name, (site, layer), narrow = step.equation.primitive.name, step.origin, casts.half_type(step.equation)
-            operation = Operation(name, operands, results, site, step.scope, name in _MOVING, layer, narrow)
+            name, (site, layer, calls), narrow = (
+                step.equation.primitive.name,
+                step.origin,
+                casts.half_type(step.equation),
+            )
+            operation = Operation(name, operands, results, site, step.scope, name in _MOVING, layer, narrow, calls)
             (flow or Flow()).operations.append(operation)
         return values
 

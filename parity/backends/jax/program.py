@@ -201,7 +201,7 @@ class Program:
     def _constant(self, value: Any) -> int:
         number = self._new()
         if self._numbers and not is_key(value) and (written := number_in(value) or 0.0) in self._numbers:
-            value = np.full_like(np.asarray(value), self._numbers[written])
+            value = np.full_like(np.asarray(value), self._numbers[written], float if self.widens else None)
         # JAX remembers the type that it gave a NumPy array, also once `enable_x64` has changed. A copy has none.
         self.constants[number] = np.array(value) if np.ndim(value) and not isinstance(value, jax.Array) else value
         return number

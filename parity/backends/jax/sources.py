@@ -14,16 +14,19 @@ class Origin(NamedTuple):
 
     site: Site | None = None
     layer: Site | None = None
+    calls: tuple[Site, ...] = ()  # the user's calls that lead to it, the innermost first
 
 
 def origin_of(equation: Any, outer: Origin) -> Origin:
-    """A traceback ends at the nearest `jit`, so an equation inside one of JAX's own functions has that of `outer`."""
-    traceback, in_layer = equation.source_info.traceback, False
+    """A traceback ends at the nearest `jit` or `scan`, and goes on in `outer`, which is that equation's origin."""
+    traceback, in_layer, sites = equation.source_info.traceback, False, []
     for code, offset in zip(*traceback.raw_frames(), strict=True) if traceback else ():
         if _is_users(code.co_filename):
-            site = site_at(code, offset)
-            return Origin(site, site if in_layer else None)
-        if code.co_name == "_function" and _is_ours(code.co_filename):  # beyond it is the caller of the harness
+            sites.append(site_at(code, offset))
+        elif code.co_name == "_function" and _is_ours(code.co_filename):  # beyond it is the caller of the harness
             break
-        in_layer |= code.co_name == "__call__" and any(name in code.co_filename for name in ("flax", "equinox"))
-    return outer
+        elif code.co_name == "__call__" and not sites:
+            in_layer |= any(name in code.co_filename for name in ("flax", "equinox"))
+    if not sites:
+        return outer
+    return Origin(sites[0], sites[0] if in_layer else None, (*sites[1:], *filter(None, [outer.site]), *outer.calls))

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from chronax.transplant.mirrors import plain_keys
 from parity.backends.jax.adapter import Path
 from parity.backends.jax.calling import Caller, Conventions
 from parity.backends.jax.randomness import is_key
@@ -17,12 +18,12 @@ from parity.core.numerics import Precision
 
 def arrays_in(tree: Any) -> dict[Path, Any]:
     """The arrays among the leaves, by the keys, attribute names and indices that lead to them."""
-    return {_plain(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if _is_array(leaf)}
+    return {plain_keys(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if _is_array(leaf)}
 
 
 def holding(tree: Any, values: Mapping[Path, Any]) -> Any:
     """`tree` with these of its leaves replaced."""
-    return jax.tree.map_with_path(lambda path, leaf: values.get(_plain(path), leaf), tree)
+    return jax.tree.map_with_path(lambda path, leaf: values.get(plain_keys(path), leaf), tree)
 
 
 class TreeAdapter:
@@ -54,7 +55,7 @@ class TreeAdapter:
         return None
 
     def tree(self, values: Mapping[Path, Any]) -> Any:
-        return jax.tree.map_with_path(lambda path, leaf: values.get(_plain(path)), self._skeleton)
+        return jax.tree.map_with_path(lambda path, leaf: values.get(plain_keys(path)), self._skeleton)
 
     def flat(self, tree: Any) -> Mapping[Path, Any]:
         return arrays_in(tree)
@@ -104,7 +105,3 @@ def _concrete(value: Any) -> Any:
     if isinstance(value, jax.ShapeDtypeStruct):
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
     return value if is_key(value) else np.asarray(value)
-
-
-def _plain(path: Sequence[Any]) -> Path:
-    return tuple(next(getattr(key, name) for name in ("key", "name", "idx") if hasattr(key, name)) for key in path)

@@ -13,7 +13,7 @@ from parity.core.branches import Site
 from parity.core.flows import Flow, Operation, Role, Value, computed_from
 from parity.core.numerics import is_rounded
 
-_MOVING = {"clone", "copy", "_to_copy", "_unsafe_view", "cat", "stack", "repeat", "flip", "roll", "lift_fresh"}
+_MOVING = {"clone", "copy", "_to_copy", "_unsafe_view", "stack", "repeat", "flip", "roll", "lift_fresh"}
 _MOVING |= {"constant_pad_nd", "repeat_interleave", "index_select"}
 _SHAPE_ONLY = {"empty_like", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_empty"}
 
@@ -57,6 +57,7 @@ class Recorder:
     def _step(self, name: str, result: torch.Tensor, *tensors: torch.Tensor) -> torch.Tensor:
         operands = [self._value(tensor) for tensor in _tensors(tensors)]
         self._record(name, operands, operands, result, moves=False)
+        self.flow.operations[-1].is_inner = True
         return result
 
     def _record(self, name: str, operands: list[Value], sources: list[Value], result: Any, *, moves: bool) -> None:

@@ -30,7 +30,7 @@ from parity.core.isolation import float32_limits, quietly
 from parity.core.numerics import Precision, is_inexact, is_rounded
 from parity.core.runs import Draw, Kind, Run, Script, Slot, is_statistic
 from parity.core.trees import named_leaves
-from parity.core.words import WIDENED, place
+from parity.core.words import WIDENED, place, some
 from parity.matching.fields import Fields, fields_of
 
 Where = Callable[[], str]  # names the submodule that is running
@@ -262,7 +262,7 @@ def _runs_without_grad(outputs: dict[str, torch.Tensor], functions: Functions) -
 
 def _notes(functions: Functions) -> Iterator[str]:
     if functions.casts:
-        yield f"The reference asks for float32 in {', '.join(map(place, sorted(functions.casts)))}. {WIDENED}"
+        yield f"The reference asks for float32 in {some([place(path) for path in sorted(functions.casts)])}. {WIDENED}"
     if functions.autocast:
         yield "The reference runs under autocast. That was turned off, so half precision was not checked."
 

@@ -19,6 +19,7 @@ from parity.core.trees import map_leaves
 from parity.diagnosis.edits.calls import Call, Intercept
 from parity.diagnosis.edits.edit import Edit, Flaw, Where
 
+ROPE_BASE = "RoPE's base"
 _USUAL_BASES = (1e3, 1e4, 5e4, 1e5, 5e5, 1e6)
 _HALVES = "element i with i + d/2"
 _NEIGHBOURS = "element 2i with 2i + 1"
@@ -36,13 +37,13 @@ def attention_edits(runner: TorchRunner, case: Case, path: str, numbers: Collect
                 yield Edit(Flaw.MASK, f"the mask {short_name(name)}", "applied", "ignored", (path,), make)
     forward = dataclasses.replace(case, gradients=False)
     flow = runner.run(forward, Precision.FLOAT64, Script(flow="constants")).flow
-    powers = {(value.size, base) for value in flow.constants() if (base := _base_of(np.asarray(value.array)))}
+    powers = {(value.size, base) for value in flow.constants() if (base := _base_of(value.elements))}
     for size, base in (
         sorted(powers) if any(operation.name in ("cos", "polar") for operation in flow.operations) else ()
     ):
         for other in dict.fromkeys(x for x in (*sorted(numbers), *_USUAL_BASES) if 2 <= x < 1e9 and x != base):
             make = functools.partial(_rebasing, size, base, other)
-            yield Edit(Flaw.ROPE, "RoPE's base", f"{base:g}", f"{other:g}", (path,), make)
+            yield Edit(Flaw.ROPE, ROPE_BASE, f"{base:g}", f"{other:g}", (path,), make)
         order = torch.arange(2 * size).reshape(size, 2).T.flatten()
         for was, now, taken in ((_HALVES, _NEIGHBOURS, order), (_NEIGHBOURS, _HALVES, order.argsort())):
             yield Edit(Flaw.ROPE, _PAIRING, was, now, (path,), functools.partial(_reordering, taken))

@@ -28,8 +28,8 @@ def shared_constants(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]
         theirs = expected.flow("constants") or Flow()
         pairs = list(pair_constants(theirs, ours, half=sides.half is not None))
         shared = shared.union(*({own, *others} for own, _, others in pairs))
-        unequal = [(own, other, used) for own, other, used in pairs if not np.array_equal(np.asarray(own.array), other)]
-        if not (unequal and (again := expected.sharing([(np.asarray(own.array), x) for own, x, _ in unequal]))):
+        unequal = [(own, other, used) for own, other, used in pairs if not np.array_equal(own.elements, other)]
+        if not (unequal and (again := expected.sharing([(own.elements, x) for own, x, _ in unequal]))):
             break
         expected = again
         names |= dict.fromkeys(
