@@ -14,7 +14,7 @@ from chronax.transplant import TransplantError, matches
 from parity.backends.jax.adapter import Adapter
 from parity.backends.jax.backend import JaxBackend
 from parity.backends.jax.calling import Conventions
-from parity.backends.jax.kinds import Converter, Style, adapter_for, style_of
+from parity.backends.jax.kinds import Converter, Style, adapter_for, hollow, style_of
 from parity.backends.jax.nnx.adapter import NnxAdapter
 from parity.backends.jax.nnx.variables import needs_values
 from parity.backends.torch.backend import TorchBackend
@@ -24,7 +24,7 @@ from parity.core.backend import Backend
 from parity.core.case import Inputs
 from parity.core.correspondence import Correspondence, ValueMap, WeightMap
 from parity.core.errors import PortError, Unfit, blaming_user, pass_on
-from parity.core.numerics import Precision
+from parity.core.numerics import Half, Precision
 from parity.core.reference import Description
 from parity.core.report import Fault
 from parity.core.runs import owner_of
@@ -52,6 +52,7 @@ class Connection:
     notes: Sequence[str] = ()
     transfer: Transfer | None = None
     style: Style | None = None
+    storage: Precision | None = None  # the half-precision type of the port's weights, if they have one
 
 
 class NoCorrespondence(Exception):
@@ -70,6 +71,7 @@ class _Link(NamedTuple):
     modules: Mapping[Any, str] = {}
     hints: Sequence[str] = ()
     notes: Sequence[str] = ()
+    in_half: Callable[[Half], Adapter] | None = None
 
 
 def connect(
@@ -81,11 +83,10 @@ def connect(
         return _connect_torch(reference, built, settings)
     how = Conventions(settings.call_port, bool(settings.channels_last), bool(settings.per_sample))
     side = _Port(reference, built, port, settings, how, example)
-    adapter, transfer, modules, hints, notes = side.link()
+    adapter, transfer, modules, hints, notes, in_half = side.link()
     trained = adapter.trained
     if trained is None:
-        learnt = reference.frozen if reference.all_frozen else reference.trainable
-        trained = {path for path, keys in transfer.sources.items() if not set(keys).isdisjoint(learnt)}
+        trained = {path for path, keys in transfer.sources.items() if not set(keys).isdisjoint(reference.learnt)}
     stacked = [name for name in _tapped(reference, modules, settings).values() if "*" in name]
     layers = {*_tapped(reference, modules, settings).values()}
     layers |= {path for path in reference.layers if any(_in_stack(path, each) for each in stacked)}
@@ -94,16 +95,20 @@ def connect(
         transfer.sources,
         transfer.forward,
         {path: modules[path[:-1]] for path in own if path[:-1] in modules},
-        transfer.rounded if transfer.sources else functools.cache(lambda: computed_weights(reference, own)),
+        transfer.rounded
+        if transfer.sources or settings.weights != "loaded"
+        else functools.cache(lambda: computed_weights(reference, own)),
         transfer.direction,
         transfer.notes,
-        is_users=bool(settings.convert) or not transfer.sources,
+        is_users=bool(settings.convert) or (settings.weights == "loaded" and not transfer.sources),
     )
     faults = training_faults(reference, transfer, trained, side.style is Style.NNX) if settings.gradients else []
-    backend = JaxBackend(adapter, transfer, trained, optimise=optimise, widens=widens)
+    backend = JaxBackend(adapter, transfer, trained, optimise=optimise, widens=widens, in_half=in_half)
     hints = [*hints, *(adapter.hints() if isinstance(adapter, NnxAdapter) else ())]
     correspondence = Correspondence(weights, ValueMap(frozenset(layers)))
-    return Connection(backend, correspondence, faults, hints, notes, transfer, side.style)
+    kinds = (adapter.values[path].dtype for path in transfer.sources or adapter.values)
+    storage = next(filter(None, map(Precision.half_named, kinds)), None)
+    return Connection(backend, correspondence, faults, hints, notes, transfer, side.style, storage)
 
 
 class _Port:
@@ -138,7 +143,14 @@ class _Port:
         reference, converter = self._reference, Converter(convert, self._port)
         weights = converter.weights(state_for(reference.weights, reference.aliases, Precision.FLOAT32))
         converter.check(weights, self._initial() if self.style is Style.LINEN else self._held)
-        return _Link(self._adapter(weights), Conversion(converter, reference.weights, reference.aliases))
+        adapter = self._adapter(weights := hollow(weights))
+        transfer = Conversion(converter, reference.weights, reference.aliases, self._settings.gradients)
+
+        @functools.cache
+        def in_half(half: Half) -> Adapter:
+            return self._adapter(hollow(converter.weights(state_for(reference.weights, reference.aliases, half))))
+
+        return _Link(adapter, transfer, in_half=in_half)
 
     def _by_names(self) -> _Link:
         if self.style is Style.NNX:

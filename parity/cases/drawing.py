@@ -12,6 +12,7 @@ from parity.cases.inputs import Floats
 from parity.cases.probes import draw_inputs
 from parity.cases.weights import draw_weights
 from parity.core.case import Arrays, Case, Inputs, Returned, call_prefix
+from parity.core.memory import Remade
 from parity.core.numerics import is_inexact
 from parity.core.reference import Description
 from parity.core.runs import is_statistic
@@ -68,7 +69,8 @@ class CaseSource:
             return Floats(array.shape, 0, 1 if array.size > 8 and (array.real < 1).all() else np.inf, array)
 
         other = self.sequence(case.map_arrays(spec), probe, case.mode, seed)
-        weights = {**other.weights, **{key: case.weights[key] for key in self.constants}}
+        constants = {key: case.weights[key] for key in self.constants}
+        weights = Remade(lambda: {**other.weights, **constants}) if self._drawn else case.weights
         changes = {
             "weights": weights,
             "calls": other.calls,
@@ -80,4 +82,5 @@ class CaseSource:
         return dataclasses.replace(case, **changes)  # type: ignore[arg-type]
 
     def _draw_weights(self, seed: int, wide: bool) -> Arrays:
-        return draw_weights(self._reference, self._drawn, seed, wide=wide) if self._drawn else self._reference.weights
+        draw = functools.partial(draw_weights, self._reference, self._drawn, seed, wide=wide)
+        return Remade(draw) if self._drawn else self._reference.weights

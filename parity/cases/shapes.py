@@ -1,17 +1,21 @@
 """Works out which other shapes the reference takes."""
 
+import copy
 from collections.abc import Collection, Iterator
 
 from parity.cases.drawing import CaseSource
 from parity.cases.informant import Informant, accepted
 from parity.cases.inputs import Axis, Floats, Mask, described, resized
 from parity.core.case import Inputs
+from parity.core.numerics import Precision
 from parity.core.runs import Run
 
 LONG = 260  # past the usual windows and tables of distances
+PAST_WHOLE_NUMBERS = {Precision.BFLOAT16: 600, Precision.FLOAT16: 2100}  # they hold them up to 256 and 2,048
 # A longer input may make the reference compute this many numbers, and run this many operators. An example that is
 # already larger may still be doubled once.
 MOST_WORK, MOST_STEPS = 40_000_000, 2500
+_WORK_IN_HALF = 4 * MOST_WORK
 
 Group = tuple[Axis, ...]  # axes that must have one length
 
@@ -53,13 +57,22 @@ class Shapes:
             if any(self._lengths[axis] > 1 for axis in ones) and self.run(ones):
                 yield resized(self.spec, ones)
 
-    def longest(self, group: Group, wanted: int) -> int:
+    def past(self, wanted: int) -> Iterator[tuple[Inputs, int]]:
+        """For each free axis but the batch: one sample that is as near to `wanted` long as can be, and its length."""
+        batch = {axis: 1 for group in self.groups if group[0][1] == 0 for axis in group}
+        one = copy.copy(self)
+        one.spec = resized(self.spec, batch) if self.run(batch) else self.spec
+        for group in [group for group in self.groups if group[0][1]] or self.groups:
+            length = one.longest(group, wanted, _WORK_IN_HALF)
+            yield from [(one.with_length(group, length), length)] if length > self.length(group) else []
+
+    def longest(self, group: Group, wanted: int, most_work: int = MOST_WORK) -> int:
         """The length nearest to `wanted` that the reference takes for `group`, within the budget."""
         length, run, loops = self.length(group), self.run({}), False
         while run and length < wanted:
             longer = min(2 * length, wanted)
             growth = longer / length
-            is_too_much = run.work * growth**2 > MOST_WORK or (loops and run.steps * growth > MOST_STEPS)
+            is_too_much = run.work * growth**2 > most_work or (loops and run.steps * growth > MOST_STEPS)
             if is_too_much and length > self.length(group):
                 break
             if not (after := self.run(dict.fromkeys(group, longer))):

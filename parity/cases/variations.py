@@ -16,6 +16,7 @@ from parity.cases.informant import Informant, accepted, change
 from parity.cases.inputs import Floats, Integers, Mask, described, replaced
 from parity.core.branches import Branch, Ways
 from parity.core.case import Case, Inputs
+from parity.core.memory import Remade
 from parity.core.numerics import is_inexact
 from parity.core.runs import Kind, Run
 
@@ -60,7 +61,8 @@ class Variations:
                 yield case
 
     def with_weights_times(self, factor: float, keys: Collection[str]) -> Case:
-        weights = {key: np.asarray(factor * x) if key in keys else x for key, x in self._base.weights.items()}
+        base = self._base.weights
+        weights = Remade(lambda: {key: np.asarray(factor * x) if key in keys else x for key, x in base.items()})
         remark = f"with weights {factor:g} times as large"
         return dataclasses.replace(self._base, weights=weights, gradients=False, extreme=True, remark=remark)
 
@@ -167,7 +169,10 @@ class Variations:
         return None if is_whole else np.asarray(value * np.exp(noise) if value.any() else np.abs(noise), value.dtype)
 
     def _with_state(self, values: Mapping[str, np.ndarray]) -> Case | None:
-        weights, remark = {**self._base.weights, **values}, "with other values in its constant buffers and parameters"
+        weights, remark = (
+            Remade(lambda: {**self._base.weights, **values}),
+            "with other values in its constant buffers and parameters",
+        )
         case = dataclasses.replace(self._base, weights=weights, remark=remark, varied=tuple(values))
         return case if accepted(self._reference, case) else None
 

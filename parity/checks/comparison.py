@@ -19,11 +19,13 @@ from parity.cases.inputs import Floats, described, later_calls, plain_names, res
 from parity.cases.probes import EXAMPLE, PROBES
 from parity.checks.exploring import SEQUENCE_PROBES, Exploration
 from parity.checks.judging import better_of, judge_for
+from parity.checks.precisions import default_precision_notes
 from parity.checks.training.steps import STEPS, train
-from parity.core.arrays import snapshot
+from parity.core.arrays import snapshot, to_numpy
 from parity.core.case import Case, Inputs
 from parity.core.errors import Refused
 from parity.core.isolation import isolated
+from parity.core.numerics import Precision
 from parity.core.progress import track
 from parity.core.report import Report
 from parity.core.settings import Settings
@@ -60,8 +62,10 @@ def compare(
     _check_arguments(reference, port)
     options, session = Settings(**settings), Session(IN_FULL)
     with isolated(), session.guard():
-        inputs = jax.tree.map(snapshot, Inputs(args, dict(kwargs or {})))
-        _compare(session, LiveReference(reference, options, inputs), port, inputs, options, probes, seed)
+        given = jax.tree.map(to_numpy, Inputs(args, dict(kwargs or {})))
+        halves = {name: half for name, x in given.arrays().items() if (half := Precision.half_named(x.dtype))}
+        inputs = jax.tree.map(snapshot, given)
+        _compare(session, LiveReference(reference, options, inputs, halves), port, inputs, options, probes, seed)
     return session.report()
 
 
@@ -128,6 +132,8 @@ def _compare(
     if probes or settings.optimizers:
         probe = "normal" if probes else EXAMPLE
         train(session, judge, settings, lambda mode, step: cases.draw(specs[mode], probe, mode, seed * STEPS + step))
+    if session.is_clean:
+        session.note(*default_precision_notes(judge, cases.draw(example.specs[0], EXAMPLE, settings.modes[0], first)))
     session.explain(judge)
 
 

@@ -54,15 +54,12 @@ def builder_of(declaration: Port | Replay, config: Config) -> Builder:
 def settings_at(declaration: Declaration, config: Config) -> Settings:
     """The declaration's settings. A converter that needs a second argument gets the config."""
     settings = Settings(**{field.name: getattr(declaration, field.name) for field in dataclasses.fields(Settings)})
-    parameters = (
-        inspect.signature(convert).parameters.values() if (convert := settings.convert) not in (None, dict) else ()
-    )
+    if (convert := settings.convert) is None:
+        return settings
+    parameters = inspect.signature(convert).parameters.values()
     needed = [each for each in parameters if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD]
-    return (
-        dataclasses.replace(settings, convert=lambda state: pass_on(convert, state, config))
-        if len(needed) == 2
-        else settings
-    )
+    with_config = dataclasses.replace(settings, convert=lambda state: pass_on(convert, state, config))
+    return with_config if len(needed) == 2 else settings
 
 
 def _with_shapes(call: Inputs) -> Inputs:

@@ -10,12 +10,12 @@ import numpy as np
 from parity.cases.depths import Check, Depth
 from parity.cases.informant import Informant, accepted, change
 from parity.cases.inputs import Floats, described
-from parity.cases.shapes import LONG, Group, Shapes
+from parity.cases.shapes import LONG, PAST_WHOLE_NUMBERS, Group, Shapes
 from parity.cases.variations import LARGE_WEIGHTS, Variations, with_other_numbers
 from parity.core.branches import Branch, Ways
 from parity.core.case import SHAPES, Case, Inputs
 from parity.core.errors import Refused
-from parity.core.numerics import FLOAT64
+from parity.core.numerics import FLOAT64, Precision
 from parity.core.runs import Kind, Run
 from parity.core.settings import Settings
 from parity.core.tolerance import distance, scale_of
@@ -153,6 +153,16 @@ class Exploration:
             yield from [case] if accepted(self._reference, case := self._resized(spec, mode)) else []
         for group in shapes.groups:
             yield from self._stretched(group, max(LONG, 4 * shapes.length(group)))
+        if half := self._judge.sides.half:
+            yield from self._past_whole_numbers(half.precision)
+
+    def _past_whole_numbers(self, precision: Precision) -> Iterator[Case]:
+        for spec, length in self._shapes.past(PAST_WHOLE_NUMBERS[precision]):
+            if length <= (whole := 2 / precision.epsilon):
+                self._session.note(
+                    f"An axis was at most {length} long, and {precision} loses whole numbers past {whole:.0f}."
+                )
+            yield self._resized(spec, self._first)
 
     def _stretched(self, group: Group, wanted: int) -> Iterator[Case]:
         before = self._longest.get(group, self._shapes.length(group) + 1)

@@ -11,9 +11,10 @@ from parity.checks.configured import PortAtConfig
 from parity.checks.declarations import Config, Declaration, Port, Raises, Replay
 from parity.checks.deviations import DeviationTests
 from parity.checks.initialisation.checking import InitialValues
+from parity.checks.precisions import default_precision_notes
 from parity.checks.raising import check_raises
 from parity.checks.replay import replay
-from parity.core.errors import Refused
+from parity.core.errors import Refused, Unfit
 from parity.core.isolation import fewer_collections, isolated
 from parity.core.report import Report
 from parity.diagnosis.methods import IN_FULL
@@ -63,7 +64,12 @@ def _check_port(port: Port, effort: Effort) -> Report:
     for number, config in enumerate(configs):
         full_size = port.full_size is not None and config == port.full_size
         depth, was_clean = AS_USED if full_size else depth_of(number, effort), session.is_clean
-        if built := PortAtConfig.build(session, port, config, effort.seed, depth):
+        try:
+            built = PortAtConfig.build(session, port, config, effort.seed, depth)
+        except Unfit as error:
+            session.cannot_check(str(error))
+            continue
+        if built:
             session.run(built.judge, built.trials(_FULL_SIZE_PROBES if full_size else tuple(PROBES)))
             if not full_size:
                 built.explore(session, shapes=number < effort.profile.thorough_configs)
@@ -73,6 +79,7 @@ def _check_port(port: Port, effort: Effort) -> Report:
                 deviations.test(built)
             if not number:
                 built.train(session)
+                session.note(*default_precision_notes(built.judge, built.case(built.probes[0], port.modes[0])))
             initial_values.add(built)
         if session.faults:
             session.describe(config=config)
@@ -100,7 +107,8 @@ def _check_reach(session: Session, port: Port) -> None:
 
 def _smallest_failure(session: Session, built: PortAtConfig, effort: Effort) -> Report:
     port, first = built.port, session.faults[0]
-    if first.case is None or first.numerics is None:
+    if first.case is None or first.numerics is None or first.numerics.half:
+        session.explain(built.judge)
         session.describe(config=built.config)
         return session.report()
     probe, mode = first.case.probe, first.case.mode

@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from parity.backends.connecting import Connection, NoCorrespondence, connect
 from parity.backends.jax.kinds import Style
+from parity.backends.recorded.model import RecordedReference
 from parity.cases.depths import Check
 from parity.cases.drawing import CaseSource
 from parity.cases.probes import EXAMPLE
 from parity.checks.left_out import left_out_weights
+from parity.checks.precisions import half_of
 from parity.checks.proposals import missing_map
 from parity.core.case import Case, Inputs
 from parity.core.errors import PortError, Refused, Unfit
@@ -47,19 +49,21 @@ def judge_for(
         return connect(reference.description, port, changed, calls[0], **flags)
 
     def judge_of(found: Connection) -> Judge:
-        cases = CaseSource(reference.description, settings, found.correspondence.weights.held, calls)
-        sides = Sides(reference, found.port, found.correspondence, strictness, cases, found.hints)
-        return (
-            _on_common_outputs(sides, example(cases))
-            if reference.runner
-            else Judge(dataclasses.replace(sides, cases=None))
-        )
+        sides = Sides(reference, found.port, found.correspondence, strictness, None, found.hints, reference.half)
+        if not reference.runner:
+            return Judge(sides)
+        description, held = reference.description, found.correspondence.weights.held
+        reference.runner.computed = set(description.frozen) - held if held and not description.all_frozen else ()
+        cases = CaseSource(description, settings, held, calls)
+        sides = _on_common_outputs(dataclasses.replace(sides, cases=cases), case := example(cases))
+        half = half_of(reference, settings, [dataclasses.replace(case, train=m == "train") for m in settings.modes])
+        storage = half.precision if half and half.weights else found.storage
+        return Judge(dataclasses.replace(sides, half=half, storage=storage))
 
     def example(cases: CaseSource | None) -> Case:
-        recorded = (answer.case for answer in getattr(reference, "answers", ()))
-        return next(recorded, None) or (
-            cases and cases.draw(calls[0], EXAMPLE, settings.modes[0], 0, gradients=settings.gradients)
-        )
+        if cases is None:
+            return cast(RecordedReference, reference).answers[0].case
+        return cases.draw(calls[0], EXAMPLE, settings.modes[0], 0)
 
     session.add_faults(reference.faults)
     try:
@@ -91,7 +95,7 @@ def judge_for(
 
 
 def better_of(session: Session, plain: Judge, other: Callable[[], Judge | None], case: Case, note: str) -> Judge:
-    """Of two ways to call the port, the one that does better on `case`. If that is the `other`, `session` gets `note`."""
+    """Of two ways to call the port, the one that does better on `case`. The `other` comes with `note`."""
     try:
         expected = plain.expect(case)
     except Refused:
@@ -110,18 +114,18 @@ def better_of(session: Session, plain: Judge, other: Callable[[], Judge | None],
     return second.fork(cases=plain.sides.cases)
 
 
-def _on_common_outputs(sides: Sides, case: Case) -> Judge:
+def _on_common_outputs(sides: Sides, case: Case) -> Sides:
     """Where the reference returns a model output, only the fields that the port returns too are compared."""
     live: Any = sides.reference
     try:
         live.glance(case)
         outputs = sides.port.survey(case, FLOAT64).outputs if live.runner.fields else {}
     except (Refused, PortError):  # the first case reports that
-        return Judge(sides)
+        return sides
     if not outputs:
-        return Judge(sides)
+        return sides
     live.runner.left_out, unpaired = choose_fields(live.runner.fields, outputs)
-    return Judge(dataclasses.replace(sides, port=sides.port.without_outputs(unpaired)) if unpaired else sides)
+    return dataclasses.replace(sides, port=sides.port.without_outputs(unpaired)) if unpaired else sides
 
 
 def _say_what_is_left_out(session: Session, judge: Judge) -> None:

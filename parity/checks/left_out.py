@@ -25,7 +25,7 @@ def left_out_weights(judge: Judge, case: Case, settings: Settings) -> list[Fault
     missing = [
         key
         for key, weight in reference.weights.items()
-        if (key in reference.trainable or key in reference.frozen or is_statistic(key)) and weight.dtype.kind == "f"
+        if (key in reference.learnt or is_statistic(key)) and weight.dtype.kind == "f"
         if key not in held and not any(matches(key, glob) for glob in settings.ignore)
     ]
     if not (missing and (plain := accepted(live, case))):

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parity.core.branches import Site
 from parity.core.case import Arrays, Case, Inputs
 from parity.core.flows import Flow, Value
 from parity.core.numerics import Numerics, Precision
@@ -19,6 +20,15 @@ Build = dict[Any, np.ndarray]  # the initial value of each of a port's tensors
 Builds = Callable[[Callable[[Any], Any], Collection[Any], np.random.Generator], list[Iterator[Build]]]
 
 
+class Narrowing(NamedTuple):
+    """A place where a port starts to work in half precision, in the module at `path`."""
+
+    precision: Precision
+    what: str
+    path: str = ""
+    site: Site | None = None
+
+
 @dataclass
 class Survey:
     """What a port returns and draws for inputs of some shape, whatever their values."""
@@ -27,6 +37,7 @@ class Survey:
     draws: list[Draw] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     casts: list[str] = field(default_factory=list)  # the places where a float64 run works in less
+    halves: list[Narrowing] = field(default_factory=list)
     stays_narrow: bool = False  # whether widening those places left any rounding
     untraceable: str | None = None  # why the port runs eagerly, where its draws cannot be seen
     out_of_sight: set[str] = field(default_factory=set)  # layers that it calls inside a long loop or a branch

@@ -38,7 +38,7 @@ class PortError(Exception):
 
 
 class Unfit(Exception):
-    """The port cannot be given the reference's weights, so nothing can be checked. The message says why."""
+    """Nothing can be checked, as when the port cannot be given the reference's weights. The message says why."""
 
 
 def pass_on(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Flag, auto
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Value:
         array: `None` for a random key, and for a large weight on its way to where it is used.
         keys: In the reference, the weights and buffers that it is made of, unless it is an activation.
         rounded: The names of the rounded constants that it is made of, if it is a constant.
+        narrow: Whether it is really held in half precision.
         gradient: In the port, if gradients were asked for.
     """
 
@@ -38,6 +40,7 @@ class Value:
     keys: tuple[str, ...] = ()
     rounded: frozenset[str] = frozenset()
     maker: "Operation | None" = field(default=None, repr=False)
+    narrow: bool = False
     gradient: np.ndarray | None = field(default=None, repr=False)
 
     @property
@@ -59,7 +62,6 @@ class Operation:
         layer: In the port, the user's call of the stock layer that it is a part of.
         calls: In the port, the user's calls that lead to `site`, the innermost first.
         is_inner: In the reference, whether it is a step inside a fused operator.
-        narrow: The type in which it really works, if that is a half-precision one.
     """
 
     name: str
@@ -69,7 +71,6 @@ class Operation:
     scope: str = ""
     moves: bool = False
     layer: Site | None = None
-    narrow: str = ""
     calls: tuple[Site, ...] = ()
     is_inner: bool = False
 
@@ -110,6 +111,16 @@ class Flow:
     def constants(self) -> list[Value]:
         """The real constants."""
         return [v for v in self.values() if not v.role and v.array is not None and v.array.dtype.kind == "f"]
+
+
+class Held(NamedTuple):
+    """A value of the reference's: its fingerprint, whether it is kept in float32 in a half-precision run, and where."""
+
+    fingerprint: tuple[float, float, float]
+    is_wide: bool
+    path: str
+    source: str
+    line: str
 
 
 def role_of(operands: list[Value]) -> Role:

@@ -12,6 +12,8 @@ from unittest import mock
 import numpy as np
 import torch
 
+from parity.core.memory import Remade
+
 # torch's default dtype and the global generators belong to the whole process, so checks take turns.
 _TURN = threading.RLock()
 
@@ -28,6 +30,7 @@ def isolated(seed: int = 0) -> Iterator[None]:
             with torch.inference_mode(False), torch.enable_grad():
                 yield
         finally:
+            Remade.forget_all()
             random.setstate(states[0])
             np.random.set_state(states[1])
             torch.set_rng_state(states[2])

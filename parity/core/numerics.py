@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 
@@ -12,17 +13,70 @@ class Precision(Enum):
 
     FLOAT64 = (np.float64, np.complex128)
     FLOAT32 = (np.float32, np.complex64)
+    BFLOAT16 = (ml_dtypes.bfloat16, np.complex64)
+    FLOAT16 = (np.float16, np.complex64)
 
     def __str__(self) -> str:
         return self.name.lower()
 
     @property
     def epsilon(self) -> float:
-        return float(np.finfo(self.value[0]).eps)
+        return float(ml_dtypes.finfo(self.value[0]).eps)
+
+    @property
+    def tiny(self) -> float:
+        """The smallest normal number."""
+        return float(ml_dtypes.finfo(self.value[0]).tiny)
+
+    @property
+    def is_half(self) -> bool:
+        return self in (Precision.BFLOAT16, Precision.FLOAT16)
+
+    @property
+    def carrier(self) -> "Precision":
+        """The type of all that a run in this precision does not hold in half precision."""
+        return Precision.FLOAT32 if self.is_half else self
+
+    @classmethod
+    def half_named(cls, dtype: Any) -> "Precision | None":
+        """The half-precision type that a dtype of NumPy's, JAX's or torch's is, if it is one."""
+        return {"bfloat16": cls.BFLOAT16, "float16": cls.FLOAT16}.get(str(dtype).removeprefix("torch."))
+
+    def rounded(self, array: np.ndarray) -> np.ndarray:
+        """`array` in its own type, with the nearest numbers that this one holds. It is not copied if it has those."""
+        if array.dtype.kind != "f":
+            return array
+        with np.errstate(over="ignore"):
+            result = np.asarray(self.cast(array), array.dtype)
+        return array if np.array_equal(result, array) else result
 
     def cast(self, array: np.ndarray) -> np.ndarray:
         """`array` in this precision. Integers and booleans stay as they are."""
         return np.asarray(array, self.value[np.iscomplexobj(array)]) if is_inexact(array) else array
+
+
+@dataclass(frozen=True)
+class Half:
+    """How the reference really runs, if that is in half precision.
+
+    Attributes:
+        weights: The keys of the tensors that it holds in that type. `inputs` names the inputs that it takes in it.
+        imposed: Whether it is a float32 module that the user asked to have run in that type.
+        autocast: Whether it needs autocast to run at all, since some of its tensors stay in float32.
+    """
+
+    precision: Precision
+    weights: frozenset[str] = frozenset()
+    inputs: frozenset[str] = frozenset()
+    imposed: bool = False
+    autocast: bool = False
+
+    def of_weight(self, key: str) -> Precision:
+        return self.precision if key in self.weights else Precision.FLOAT32
+
+    def of_input(self, name: str) -> Precision:
+        """An input of a later call has the type that it has in the first."""
+        return self.precision if name.rpartition(", ")[2] in self.inputs else Precision.FLOAT32
 
 
 @dataclass(frozen=True)
@@ -33,11 +87,15 @@ class Numerics:
         precision: The type that the port is given.
         standard: The run of the reference whose rounding sets the allowance.
         device: The JAX platform on which the port runs, such as "cpu". By default it is JAX's own choice.
+        half: For a half-precision type, which weights and inputs have it.
+        pinned: Whether matrix products are pinned to full precision.
     """
 
     precision: Precision
     standard: Precision
     device: str | None = None
+    half: Half | None = None
+    pinned: bool = True
 
     def __str__(self) -> str:
         return str(self.precision)

@@ -12,8 +12,8 @@ import numpy as np
 
 from parity.core.branches import Site
 from parity.core.case import Arrays, Case
-from parity.core.flows import Flow
-from parity.core.numerics import Precision
+from parity.core.flows import Flow, Held
+from parity.core.numerics import Half, Precision
 from parity.core.report import Fault
 from parity.core.runs import Run, Script, Slot
 from parity.core.tolerance import Tolerance, scale_of
@@ -32,6 +32,11 @@ class Description:
     frozen: Collection[str] = ()  # parameters that are not trained
     sources: Mapping[str, Site] = field(default_factory=dict)  # a module's path -> where its class is defined
     padding_rows: Mapping[str, int] = field(default_factory=dict)  # an embedding table's key -> its padding row
+
+    @property
+    def learnt(self) -> Collection[str]:
+        """The parameters that are trained, or were. One that is frozen among trained ones may be a fixed table."""
+        return self.frozen if self.all_frozen else self.trainable
 
     @property
     def all_frozen(self) -> bool:
@@ -129,6 +134,17 @@ class Expected:
         """The answer if the second of each pair takes the place of the first. So it then does in every later case."""
         return None
 
+    def errors_in(self, half: Half, *, nearby: bool = False) -> Mapping[Slot, float] | None:
+        """The root-mean-square error of each output and state when the reference really runs; `None` if it raises.
+
+        With `nearby`, it is the largest over a few cases whose weights and inputs are one rounding away.
+        """
+        return None
+
+    def held_in(self, half: Half) -> list[Held]:
+        """In which type the reference holds each value when it really runs."""
+        return []
+
     def with_numbers(self, numbers: Mapping[float, float]) -> "Expected | None":
         """The answer if these numbers in the reference's code are replaced."""
         return None
@@ -152,6 +168,7 @@ class Reference(ABC):
     description: Description
     faults: Sequence[Fault] = ()
     runner: Any = None
+    half: Half | None = None  # of a recording: how the reference ran in half precision, if it did
 
     @abstractmethod
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:

@@ -10,6 +10,7 @@ import numpy as np
 
 from parity.core.branches import Branch, Site, Ways
 from parity.core.flows import Flow
+from parity.core.numerics import Half, Precision
 
 
 class Kind(StrEnum):
@@ -121,6 +122,7 @@ class Script:
     variates: Sequence[np.ndarray | None] = ()  # the numbers for each draw
     cotangents: Sequence[np.ndarray] = ()  # one an output, in the run's own order
     numbers: Mapping[float, float] = field(default_factory=dict)  # numbers in the code, and what to use for each
+    flow: Literal["", "constants", "all", "widened"] = ""  # the values to keep; "widened" computes all in float64
 
     # For torch code.
     offers: Sequence[np.ndarray] = ()  # the other side's top-k selections
@@ -131,7 +133,7 @@ class Script:
     luck: int = 0  # chooses what Python's and NumPy's global generators give
     watch: bool = False  # whether to fill in what `Run` has for coverage
     moves_masked_rows: int = 0  # seeds other weights for each softmax row that is wholly masked
-    flow: Literal["", "constants", "all"] = ""  # the values whose elements `Run.flow` is to hold
+    half: Half | None = None  # for a run in half precision, how the reference really runs
 
     # For JAX code.
     imposed: Sequence[np.ndarray] = ()  # for each selection, the indices to go on with; -1 keeps the port's own
@@ -155,6 +157,7 @@ class Run:
     no_gradients: str | None = None  # why there are none, though they were asked for
     has_masked_rows: bool = False  # whether some softmax row was wholly masked
     has_rounded: bool = False  # whether it may have used a constant that was rounded to float32
+    halves: set[Precision] = field(default_factory=set)  # the types that its casts or autocast ask for
     flow: Flow = field(default_factory=Flow)
 
     # For coverage.

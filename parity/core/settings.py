@@ -33,6 +33,7 @@ class Settings:
             port with the weights that it already holds.
         modes: The modes to check.
         gradients: Whether to check gradients and training steps. A port that is only for inference needs neither.
+        precision: "bfloat16" or "float16", if the port is meant to run in that type and the reference is in float32.
         vary_shapes: Whether the port must take the other lengths and batch sizes that the reference takes; or
             the numbers of the only axes for which it must, such as `[0]`.
         domains: For an input's name, such as "args[1]" or a keyword, the values that it can have: "fixed", a range
@@ -57,6 +58,7 @@ class Settings:
     weights: Weights = "drawn"
     modes: Sequence[Mode] = ("eval", "train")
     gradients: bool = True
+    precision: Literal["bfloat16", "float16"] | None = None
     vary_shapes: bool | Sequence[int] = True
     domains: Mapping[str, Any] = field(default_factory=dict)
     dont_care: Callable[..., Any] | None = None
@@ -70,6 +72,8 @@ class Settings:
                 raise TypeError(f"{name} must be a list of strings, got {value!r}. Write [{example!r}].")
         if self.convert is not None and not callable(self.convert):
             raise TypeError(f"convert must be a function of the state dict, got {type(self.convert).__name__}.")
+        if self.precision not in (None, "bfloat16", "float16"):
+            raise ValueError(f'precision must be "bfloat16" or "float16", got {self.precision!r}.')
         if self.convert and self.rename:
             raise ValueError("convert says where every weight goes, so it cannot go with rename.")
         if self.weights not in get_args(Weights):

@@ -18,6 +18,9 @@ CANCELLATION = 8
 WELL_CONDITIONED = 1e-5
 # How many times as far as the farthest jittered run a port may be, where the reference is smooth and where it jumps.
 SMOOTH_REACH, JUMP_REACH = 2, 8
+# In half precision, a port's root-mean-square error may be this many times the reference's own. A tensor is not judged
+# if the reference's own is more than this share of the tensor's root mean square.
+HALF_MULTIPLE, HALF_CEILING = 4, 0.2
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Difference:
     scale: float
     expected: np.ndarray = field(repr=False)
     actual: np.ndarray = field(repr=False)
+    typical: bool = False  # whether `error` is the root mean square of the gaps, and not the largest
 
     @property
     def ok(self) -> bool:
@@ -47,6 +51,11 @@ class Difference:
         if not np.isfinite(self.error):
             place = [int(i) for i in index]
             return f"element {place} is {self.actual[index]} in the port and {self.expected[index]} in the reference"
+        if self.typical:
+            return (
+                f"{self.slot}: root-mean-square error {self.error:.2g}, allowance {self.allowance:.2g}; the worst "
+                f"element is off by {gaps.max():.2g}, on a scale of {self.scale:.2g}"
+            )
         return (
             f"worst element {[int(i) for i in index]}: port {self.actual[index].item():.17g}, "
             f"reference {self.expected[index].item():.17g}; error {self.error:.2g}, allowance {self.allowance:.2g}"
@@ -63,6 +72,19 @@ def scale_of(array: np.ndarray) -> float:
 def distance(expected: np.ndarray, actual: np.ndarray) -> float:
     """The largest gap between two elements. Shapes must be equal, and NaN or infinity matches only itself."""
     return float(element_gaps(expected, actual).max(initial=0)) if expected.shape == actual.shape else np.inf
+
+
+def root_mean_square(array: np.ndarray) -> float:
+    """Of the finite elements."""
+    sizes = np.abs(array if is_inexact(array) else array.astype(np.float64)).astype(np.float64)
+    return float(np.sqrt(np.mean(np.square(np.nan_to_num(sizes, posinf=0))))) if sizes.size else 0.0
+
+
+def typical_gap(expected: np.ndarray, actual: np.ndarray) -> float:
+    """The root mean square of the gaps. As for `distance`, it is infinite if shapes or non-finite values differ."""
+    if expected.shape != actual.shape or not np.isfinite(gaps := element_gaps(expected, actual)).all():
+        return np.inf
+    return root_mean_square(gaps)
 
 
 def element_gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:

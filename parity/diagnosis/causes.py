@@ -52,7 +52,9 @@ class Outcome(NamedTuple):
 def explain(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[str]]:
     """`faults`, each with its cause if that has a proof, and notes. The work has one bound on any machine."""
     explained, notes = list(faults), list[str]()
-    located = [number for number, fault in enumerate(faults) if fault.case and fault.numerics]
+    located = [
+        number for number, fault in enumerate(faults) if fault.case and fault.numerics and not fault.numerics.half
+    ]
     if located and not can_force(judge):
         lack = (
             "the reference is recorded"
@@ -112,7 +114,7 @@ class _Search:
         for edit in self._promising(made, outcome):
             edits = [*made, edit]
             after = self._outcome(edits, self._case)
-            if not after or not {fault.path for fault in after.faults} <= self._known:
+            if not after or not all(map(self._is_known, after.faults)):
                 continue
             if not (left := self._left(after)):
                 if self._holds_elsewhere(edits):
@@ -226,6 +228,10 @@ class _Search:
 
     def _left(self, outcome: Outcome) -> Fault | None:
         return next((fault for fault in outcome.faults if self._is_it(fault)), None)
+
+    def _is_known(self, fault: Fault) -> bool:
+        """With the fault mended in one layer, it may come to light in the next."""
+        return fault.path in self._known or bool(fault.source and fault.source == self._fault.source)
 
     def _is_it(self, fault: Fault) -> bool:
         return fault.path == self._fault.path

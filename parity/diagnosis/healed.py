@@ -1,7 +1,7 @@
 """Locates faults by value alone, and looks past each one by *healing* the port.
 
 A weight is the same on both sides, so the activations that it is combined with correspond even when they differ.
-Healing gives the port the reference's value at each of those *anchors*. What is still wrong after that is another fault.
+Healing gives the port the reference's value at each of those *anchors*. What is then still wrong is another fault.
 """
 
 import dataclasses
@@ -64,7 +64,7 @@ class Healed:
         low, high = _TOLERANCE.get(verdict.numerics.standard, _ROUGH)
         share = max((d.error / d.scale for d in verdict.mismatches if d.scale), default=1)
         self._tolerance = float(np.clip(share / 300, low, high))
-        self._actuals: dict[Slot, np.ndarray] = {}
+        self._local: dict[Slot, Difference] = {}  # at the anchors that were healed, and at the outputs
 
     @functools.cached_property
     def _catalogued(self) -> Catalogued:
@@ -92,28 +92,28 @@ class Healed:
             anchors = [anchor for anchor in anchors if anchor.slot in trusted]
         ends = [(anchor.ours, anchor.user, self._difference(anchor)) for anchor in again]
         ends += [(value, Operation("return", [value], []), found) for value, found in self._results(flow)]
+        self._local = {found.slot: found for _, _, found in ends}
         shown: dict[Operation, Difference] = {}
         for value, user, found in (end for end in ends if not end[2].ok):
             shown.setdefault(twinning.symptom_of(value) or user, found)
-            self._actuals[found.slot] = found.actual
         order = {operation: number for number, operation in enumerate(flow.operations)}
         symptoms = sorted(shown, key=lambda symptom: order.get(symptom, len(order)))
         return [Finding(start_of(twinning, symptom), shown[symptom]) for symptom in symptoms]
 
     def differences(self) -> tuple[list[Difference], None]:
         """The tensors at the anchors and the outputs, once all before each is healed."""
-        wrong = {finding.difference.slot: finding.difference for finding in self.findings()}
+        self.findings()
         anchors = [self._difference(anchor) for anchor in self._anchors(self._plain)]
-        return [wrong.get(found.slot, found) for found in (*anchors, *self._verdict.differences)], None
+        return [self._local.get(found.slot, found) for found in (*anchors, *self._verdict.differences)], None
 
     def pair(self, slot: Slot) -> tuple[np.ndarray, np.ndarray] | None:
         """A tensor that shows a fault, from a new run of the reference, and the port's."""
-        if not self._actuals:
+        if not self._local:
             self.findings()
-        if slot not in self._actuals or not (flow := self._verdict.expected.flow("all")):
+        if slot not in self._local or not (flow := self._verdict.expected.flow("all")):
             return None
         value = flow.outputs.get(slot.name) if slot.kind is Kind.OUTPUT else dict(_uses(flow)).get(slot)
-        return None if value is None or value.array is None else (value.array, self._actuals[slot])
+        return None if value is None or value.array is None else (value.array, self._local[slot].actual)
 
     def _run(self, replaced: Mapping[Value, np.ndarray]) -> Flow | None:
         return self._port.flow(self._verdict.expected.case, self._verdict.numerics, self._script, replaced)
@@ -153,7 +153,7 @@ class Healed:
         return plain.is_cleared(anchor.user) or self._difference(anchor).ok
 
     def _fit(self, anchor: _Anchor) -> Layout:
-        ours, theirs = anchor.ours.elements, {0: anchor.theirs.elements}
+        ours, theirs = anchor.ours.elements, dict[int | str, np.ndarray]({0: anchor.theirs.elements})
         return nearest_fit(possible_fits(theirs, ours), theirs, ours).layout
 
     def _difference(self, anchor: _Anchor) -> Difference:

@@ -34,10 +34,10 @@ def with_lines(judge: Judge, verdict: Verdict, faults: Sequence[Fault]) -> list[
             scope = finding.start.operation.scope
             if scope in homes or ("*" in scope and _path(finding).startswith(fault.path)):
                 return _placed(fault, finding)
-        marks = [(Kind.LAYER_INPUT, slot.name)] if slot and slot.kind is Kind.LAYER_INPUT else []
+        marks: list[tuple[str, str]] = [(Kind.LAYER_INPUT, slot.name)] if slot and slot.kind is Kind.LAYER_INPUT else []
         marks += [(Kind.LAYER, home) for home in homes] + [mark for mark in healed.marked if mark[0] == Kind.OUTPUT]
         maker = next((healed.marked[mark].maker for mark in marks if mark in healed.marked), None)
-        return fault.at(maker and ((maker.layer and built_at(maker.layer)) or maker.site))
+        return fault.at((maker.layer and built_at(maker.layer)) or maker.site) if maker else fault
 
     return [fault if fault.source else placed(fault) for fault in faults]
 

@@ -14,6 +14,7 @@ from parity.core.numerics import Precision
 from parity.core.report import Fault
 from parity.core.runs import Kind, Slot, owner_of
 from parity.core.tolerance import Difference
+from parity.diagnosis.drift import half_faults
 from parity.diagnosis.forced import DOUBT, Forced, can_force, unlike_arguments
 from parity.diagnosis.lines import faults_by_value
 from parity.verdict.judge import Judge
@@ -31,6 +32,8 @@ def locate(judge: Judge, verdict: Verdict, final: bool = True) -> list[Fault]:
 
     From a verdict that is not `final`, only those that rounding cannot account for.
     """
+    if verdict.numerics.half:
+        return half_faults(judge, verdict)
     if judge.sides.is_unnamed:
         return faults_by_value(judge, verdict) or first_difference(judge, verdict, final)
     blames, calls = (

@@ -18,7 +18,8 @@ from parity.verdict.session import Diagnosis
 def _finish(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[str]]:
     """Gives each fault its line, merges those that repeat, and looks for their causes."""
     placed = list(faults)
-    for first in {id(fault.case): fault for fault in faults[::-1] if fault.case and not fault.source}.values():
+    unplaced = (fault for fault in faults[::-1] if fault.numerics and not (fault.source or fault.numerics.half))
+    for first in {id(fault.case): fault for fault in unplaced}.values():
         assert first.case
         assert first.numerics
         numbers = [number for number, fault in enumerate(faults) if fault.case is first.case]

@@ -57,7 +57,7 @@ def start_of(twinning: Twinning, symptom: Operation) -> Start:
 
 def _misplaced(twinning: Twinning, operands: Sequence[Value]) -> Iterator[Operation]:
     for value in (each for each in operands if _is_in_place(twinning, each, as_used=True) is False):
-        chain = []
+        chain: list[Operation] = []
         while value.maker and value.maker.activations and (not chain or _is_in_place(twinning, value) is not True):
             chain.append(value.maker)
             value = value.maker.activations[-1 if value.maker.name == "concatenate" else 0]
@@ -68,7 +68,7 @@ def _misplaced(twinning: Twinning, operands: Sequence[Value]) -> Iterator[Operat
 
 
 def _is_in_place(twinning: Twinning, value: Value, *, as_used: bool = False) -> bool | None:
-    """Whether its elements lie as in a twin that the reference uses or, unless `as_used`, computes. `None` if none is."""
+    """Whether its elements lie as in a twin that the reference uses or, unless `as_used`, computes; if any."""
     twins = [twin for twin in twinning.twins(value, True) if twin.size == value.size and twin.maker]
     used = [twin for twin in twins if twinning.reference.users[twin]]
     computed = [twin for twin in twins if twin.maker and not twin.maker.moves]
@@ -101,7 +101,9 @@ def _unlike_sides(twinning: Twinning, symptom: Operation) -> Iterator[Operation]
         if _levels(value) is not None:
             yield from [each for each in indexing if each.site != symptom.site][-1:]
         elif not (value.role is Role.WEIGHT and twinning.stands(value)):
-            yield from left[:1] or ([] if value.role is Role.WEIGHT else _first_unlike(twinning, indexing))
+            indices = (each for each in _behind(twinning, value) if not (each.layer or each.results[0].role))
+            flat = [each for each in indices if each.results[0].size > 1 and not each.results[0].elements.any()]
+            yield from left[:1] or (flat[:1] if value.role is Role.WEIGHT else _first_unlike(twinning, indexing))
 
 
 def _idle_sides(twinning: Twinning, symptom: Operation) -> Iterator[Operation]:
@@ -116,7 +118,7 @@ def _idle_sides(twinning: Twinning, symptom: Operation) -> Iterator[Operation]:
 
 
 def _agrees_in_part(twinning: Twinning, value: Value) -> bool:
-    """Whether many of its fractions are those of a table of the reference's. The rest may be clamped, and never used."""
+    """Whether many of its fractions are those of a table of the reference's. The rest may never be used."""
     ours = value.elements.ravel()
     if ours.dtype.kind != "f":
         return False
@@ -139,7 +141,7 @@ def _first_unlike(twinning: Twinning, chain: Sequence[Operation]) -> list[Operat
 
 
 def _is_used(twinning: Twinning, value: Value) -> bool:
-    """Whether the reference combines the same table or mask with an activation. Each side masks with its own numbers."""
+    """Whether the reference combines the same table or mask with an activation. A mask may use other numbers."""
     users = twinning.reference.users
     used = [
         each for each in list(users) if not each.role.is_activation and any(user.activations for user in users[each])

@@ -1,6 +1,7 @@
 """Reads the port's source for the line that decides what an operation does, where that is not the line that runs it."""
 
 import ast
+import itertools
 import linecache
 import math
 from collections.abc import Iterator
@@ -27,11 +28,19 @@ def built_at(call: Site) -> Site | None:
 
 
 def written_near(site: Site, number: float) -> Site | None:
-    """The line that writes `number`: in the function around `site`, or else the only one in its file."""
+    """The line that writes `number`: in the function around `site`, or else in a constant that this function names."""
     tree = _parsed(site.file)
-    scopes = [node for node in _all(tree, ast.FunctionDef) if node.lineno <= site.line <= (node.end_lineno or 0)]
-    for scope in (*scopes[-1:], tree):
-        numbers = (node for node in _all(scope, ast.Constant) if type(node.value) in (int, float))
+    around = [node for node in _all(tree, ast.FunctionDef) if node.lineno <= site.line <= (node.end_lineno or 0)][-1:]
+    used = {getattr(node, "id", getattr(node, "attr", "")) for function in around for node in ast.walk(function)}
+    bodies = (tree.body, *(kind.body for kind in _all(tree, ast.ClassDef)))
+    constants = [
+        node
+        for node in itertools.chain(*bodies)
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        and ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target) in used
+    ]
+    for scopes in (around, constants):
+        numbers = (node for scope in scopes for node in _all(scope, ast.Constant) if type(node.value) in (int, float))
         lines = {node.lineno for node in numbers if math.isclose(node.value, number, rel_tol=1e-5)}  # type: ignore[arg-type]
         if site.line in lines:
             return None
@@ -54,7 +63,7 @@ def _source_of(node: ast.AST, tree: ast.Module) -> ast.AST | None:
         return returned[0] if len(returned) == 1 else node.args[0] if is_wrapper else None
     kind = ast.ClassDef if isinstance(node, ast.Attribute) else ast.FunctionDef
     line = getattr(node, "lineno", 0)
-    scopes = [each for each in _all(tree, kind) if each.lineno <= line <= (each.end_lineno or 0)]  # type: ignore[attr-defined]
+    scopes = [each for each in _all(tree, kind) if each.lineno <= line <= (each.end_lineno or 0)]
     for assignment in _all(scopes[-1], ast.Assign) if scopes else ():
         target, value = assignment.targets[0], assignment.value
         is_pairwise = isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple)

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from parity.core.case import Arrays
-from parity.core.numerics import Precision, is_inexact
+from parity.core.numerics import Half, Precision, is_inexact
 from parity.core.words import dotted, some
 from parity.matching.transfer import Leaves, Transfer
 
@@ -28,20 +28,27 @@ class Copy(NamedTuple):
     offset: np.ndarray
 
 
-def state_for(weights: Arrays, aliases: Mapping[str, str], precision: Precision) -> dict[str, np.ndarray]:
+def state_for(weights: Arrays, aliases: Mapping[str, str], precision: Precision | Half) -> dict[str, np.ndarray]:
     """What a converter gets: copies, which it is free to change. Tied keys share one."""
-    own = {key: x for key, x in weights.items() if key not in aliases}
-    state = {
-        key: np.array(x, precision.value[np.iscomplexobj(x)] if is_inexact(x) else None, order="C")
-        for key, x in own.items()
-    }
+
+    def copied(key: str, value: np.ndarray) -> np.ndarray:
+        kind = precision.of_weight(key) if isinstance(precision, Half) else precision
+        return np.array(value, kind.value[np.iscomplexobj(value)] if is_inexact(value) else None, order="C")
+
+    state = {key: copied(key, value) for key, value in weights.items() if key not in aliases}
     return {key: state[aliases.get(key, key)] for key in weights}
 
 
 class Conversion(Transfer):
-    """`convert` gives the port's tensors for a state dict like `weights`. `aliases` maps a key to the one it is tied to."""
+    """`convert` gives the port's tensors for a state dict like `weights`. `aliases` maps tied keys to the first."""
 
-    def __init__(self, convert: Callable[[dict[str, np.ndarray]], Leaves], weights: Arrays, aliases: Mapping[str, str]):
+    def __init__(
+        self,
+        convert: Callable[[dict[str, np.ndarray]], Leaves],
+        weights: Arrays,
+        aliases: Mapping[str, str],
+        gradients: bool,
+    ) -> None:
         self._convert, self._weights, self._aliases = convert, weights, aliases
         self._keys = [key for key, x in weights.items() if key not in aliases and x.dtype.kind == "f" and x.size]
         self._complex = [key for key, x in weights.items() if x.dtype.kind == "c" and key not in aliases]
@@ -51,8 +58,10 @@ class Conversion(Transfer):
         self.sources = {path: tuple(self._keys[n] for n in sorted(each)) for path, each in found.items() if each}
         holders = {key: tuple(p for p in self.sources if key in self.sources[p]) for key in set(aliases.values())}
         self.untied = [(key, paths) for key, paths in holders.items() if len(paths) > 1 and self._is_copied(key, paths)]
+        if gradients:  # now, while no case holds the memory
+            self.notes()
 
-    def forward(self, weights: Arrays, precision: Precision | None = None) -> Leaves:
+    def forward(self, weights: Arrays, precision: Precision | Half | None = None) -> Leaves:
         return self._convert(state_for(weights, self._aliases, precision or Precision.FLOAT64))
 
     def backward(self, values: Leaves) -> Arrays:
@@ -85,14 +94,12 @@ class Conversion(Transfer):
         return [dotted(path) for path in self._computed if results[path].itemsize < 8]
 
     def notes(self) -> list[str]:
-        curved = [*self._curved, *self._complex]
-        return [
-            *[f"The converter is not affine in {some(curved)}, so those were checked on values only."] * bool(curved),
-            *[
-                f"The converter mixes the elements of {some(list(self._directions))}, so the gradient of each was checked along one random direction."
-            ]
-            * bool(self._directions),
-        ]
+        notes = []
+        if curved := [*self._curved, *self._complex]:
+            notes.append(f"The converter is not affine in {some(curved)}, so those were checked on values only.")
+        if mixed := some(list(self._directions)):
+            notes.append(f"The converter mixes the elements of {mixed}, so each gradient was checked in one direction.")
+        return notes
 
     def _probe(self, fill: Fill, precision: Precision) -> Leaves:
         filled = {
@@ -139,6 +146,10 @@ class Conversion(Transfer):
         epsilons: dict[Any, float] = {}
         offsets = probe(lambda n, x: 0)
         slopes = {path: _wide(x) - offsets[path] for path, x in probe(lambda n, x: 1).items()}
+        poisoned = probe(
+            lambda n, x: np.nan
+        )  # a slope of zero may also be a sum of slopes, as when a mean is taken off
+        mixing = {path for path, slope in slopes.items() if (np.isnan(poisoned[path]) & (slope == 0)).any()}
         base = int(min(1 / (16 * max(epsilons.values(), default=1e-7)), 2**31))
         numbers: dict[Any, Any] = dict.fromkeys(slopes, 0)
         with np.errstate(all="ignore"):
@@ -157,6 +168,7 @@ class Conversion(Transfer):
                     initial=0
                 ) <= numbers[path].max(initial=0) < count:
                     copies[path] = Copy(np.where(slope == 0, -1, numbers[path]), slope, _wide(offsets[path]))
+        copies = {path: copy for path, copy in copies.items() if path not in mixing}
         return copies, [path for path in slopes if path not in copies]
 
     @functools.cached_property
@@ -172,7 +184,7 @@ class Conversion(Transfer):
         return self._read(numbered, int(self._starts[-1]), Precision.FLOAT64)[0]
 
     def _parts(self, path: Any, values: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """For each source of a copy: its key, the flat places in it, and the elements of `values` that are from there."""
+        """For each source of a copy: its key, the flat places in it, and the `values` that are from there."""
         numbers, flat = np.broadcast_to(self._copies[path].numbers, values.shape).ravel(), values.ravel()
         order = np.argsort(numbers, kind="stable") if len(self.sources[path]) > 8 else None
         ordered = None if order is None else numbers[order]
@@ -220,7 +232,8 @@ class Conversion(Transfer):
     def _directions(self) -> dict[str, tuple[np.ndarray, Leaves]]:
         """For each key that fills a mixed and affine result: a unit vector, and how the results move along it."""
         keys = dict.fromkeys(key for path in self._mixed for key in self.sources[path] if key not in self._curved)
-        found, zero = {}, self._probe(lambda n, x: 0, Precision.FLOAT64) if keys else {}
+        found: dict[str, tuple[np.ndarray, Leaves]] = {}
+        zero = self._probe(lambda n, x: 0, Precision.FLOAT64) if keys else {}
         for key in keys:
             number = self._keys.index(key)
             signs = np.sign(_noise(number, self._weights[key], 2))
@@ -252,7 +265,9 @@ def _collapsed(array: np.ndarray) -> np.ndarray:
     """`array` with length 1 on each axis along which it does not change."""
     for axis in range(array.ndim) if array.size else ():
         first = array.take([0], axis)
-        if np.array_equal(first, array.take([-1], axis)) and (array == first).all():
+        if np.array_equal(first, array.take([-1], axis), equal_nan=True) and (
+            np.isnan(array).all() or (array == first).all()
+        ):
             array = first
     return array
 

@@ -29,7 +29,7 @@ def fields_of(result: Any) -> Fields:
 def choose_fields(fields: Fields, port: Mapping[str, tuple[int, ...]]) -> Chosen:
     """The port's keys pair by name. Its other outputs pair in order, each with the next field of its shapes."""
     left, unpaired = list(fields), list[int | str]()
-    compared = set()
+    compared: set[object] = set()
     for place, shapes in by_first_step(port).items():
         tensors = [name for name in left if fields[name] is not None]
         objects = [name for name in left if fields[name] is None]

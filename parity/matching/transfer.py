@@ -7,7 +7,7 @@ import numpy as np
 
 from chronax.transplant import Plan
 from parity.core.case import Arrays
-from parity.core.numerics import Precision
+from parity.core.numerics import Half, Precision
 
 Leaves = Mapping[Any, np.ndarray]  # tensors of the port's, by their paths
 
@@ -18,7 +18,7 @@ class Transfer:
     sources: Mapping[Any, tuple[str, ...]] = {}  # a tensor of the port's -> the reference's keys that fill it
     untied: Sequence[tuple[str, tuple[Any, ...]]] = ()  # a tensor that the reference ties, and the port's copies of it
 
-    def forward(self, weights: Arrays, precision: Precision | None = None) -> Leaves:
+    def forward(self, weights: Arrays, precision: Precision | Half | None = None) -> Leaves:
         """The port's tensors for this state dict, computed for a run in `precision`."""
         return {}
 
@@ -49,9 +49,10 @@ class Transplant(Transfer):
     def __init__(self, plan: Plan, paths: Mapping[Any, Any] | None = None) -> None:
         self._plan, self._ours = plan, {path: paths[path] if paths else path for path in plan.sources}
         self.sources = {self._ours[path]: keys for path, keys in plan.sources.items()}
+        self._merged = {key for keys in self.sources.values() if len(keys) > 1 for key in keys}
         self.untied = [(key, tuple(map(self._ours.get, copies))) for key, copies in plan.untied]
 
-    def forward(self, weights: Arrays, precision: Precision | None = None) -> Leaves:
+    def forward(self, weights: Arrays, precision: Precision | Half | None = None) -> Leaves:
         return {self._ours[path]: value for path, value in self._plan.forward(self._merging(weights)).items()}
 
     def backward(self, values: Leaves) -> Arrays:
@@ -64,6 +65,5 @@ class Transplant(Transfer):
         return {path: values[ours] for path, ours in self._ours.items() if ours in values}
 
     def _merging(self, weights: Arrays) -> Arrays:
-        """Tensors that fill one variable together, as two biases do, are combined in float64."""
-        merged = [key for keys in self.sources.values() if len(keys) > 1 for key in keys]
-        return {**weights, **{key: Precision.FLOAT64.cast(weights[key]) for key in merged}}
+        """Tensors that are computed into one variable, as two biases are, are combined in float64."""
+        return {**weights, **{key: Precision.FLOAT64.cast(weights[key]) for key in self._merged}}

@@ -6,7 +6,7 @@ repeated. That fingerprint only proposes a twin. Whether the elements are in the
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -47,10 +47,20 @@ class Twins(Generic[T]):
     """Finds the twins of an array among `entries`. Two numbers are the same within `tolerance` of their size."""
 
     def __init__(self, entries: Iterable[tuple[T, np.ndarray]], tolerance: float) -> None:
-        listed = [(name, fingerprint(array)) for name, array in entries]
+        self._tolerance = tolerance
+        self._hold((name, fingerprint(array)) for name, array in entries)
+
+    @classmethod
+    def of_prints(cls, entries: Iterable[tuple[T, Sequence[float]]], tolerance: float) -> "Twins[T]":
+        """The same for arrays of which only the fingerprints are known."""
+        twins = cls((), tolerance)
+        twins._hold(entries)
+        return twins
+
+    def _hold(self, entries: Iterable[tuple[T, Sequence[float]]]) -> None:
+        listed = list(entries)
         self._names = [name for name, _ in listed]
         self._prints = np.array([each for _, each in listed]).reshape(-1, 3)
-        self._tolerance = tolerance
 
     def of(self, array: np.ndarray, *, scaled: bool = False) -> list[T]:
         """With `scaled`, a twin may differ by a factor, unless all the elements of `array` have one magnitude."""

@@ -36,7 +36,7 @@ def plan_weights(reference: Description, port: Any, settings: Settings) -> tuple
     try:
         return plan(), []
     except TransplantError as error:
-        learnt = {*reference.trainable, *reference.frozen}
+        learnt = reference.learnt
         buffers = (
             key for key in error.unused if reference.aliases.get(key, key) not in learnt and not is_statistic(key)
         )

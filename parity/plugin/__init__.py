@@ -1,5 +1,6 @@
 """The pytest plugin. Loading it imports neither torch nor JAX."""
 
+import os
 import sys
 from typing import Any
 
@@ -22,6 +23,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     options = config.option
+    if hasattr(config, "workerinput"):  # or the first worker would take most of a GPU's memory
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     given = getattr(config, "workerinput", {}).get("parity_seed", options.parity_seed)
     try:
         options.parity_seed = PROFILES[options.parity_profile].seed(given)

@@ -7,7 +7,8 @@ from typing import Any
 
 from parity.cases.depths import Check
 from parity.cases.probes import is_plain
-from parity.core.case import Case
+from parity.cases.rounding import Rounding
+from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
 from parity.core.numerics import Numerics, Precision
 from parity.core.reference import Expected
@@ -16,6 +17,7 @@ from parity.core.words import WIDENED
 from parity.matching.draws import Bindings
 from parity.verdict.excuses.excuse import Excuse, Hearing
 from parity.verdict.excuses.order import EXCUSES, QUICK
+from parity.verdict.halves import in_half, missing_upcasts
 from parity.verdict.measuring import measure
 from parity.verdict.readings import best_reading, may_be_misread
 from parity.verdict.sides import Sides
@@ -36,6 +38,10 @@ class Judge:
         self._witnesses: list[tuple[Case, Numerics]] = []  # the cases with draws that have passed
         self._searched: set[Hashable] = set()  # the draws for which no reading helps on a plain case
         self._searches = True
+        self._typed: set[str] = set()  # the modes in which the types of the two sides' values have been compared
+        self._rounding = Rounding(
+            sides.storage, sides.reference.description, sides.correspondence.weights.held, sides.half
+        )
 
     def fork(self, **changes: Any) -> "Judge":
         """A judge that starts from what this one has chosen, for other `Sides` fields. This one stays as it is."""
@@ -43,7 +49,18 @@ class Judge:
 
     def expect(self, case: Case) -> Expected:
         """Raises `Refused` if the reference does not take the case."""
+        if self.sides.reference.runner and (self.sides.storage or self.sides.half):
+            case = self._rounding.of(case)
         return self.sides.reference.expect(case, self.sides.correspondence.values.layers)
+
+    def in_half(self, exact: Verdict) -> Verdict:
+        """The half-precision verdict on a case that passed in float64. Types are compared once in each mode."""
+        assert self.sides.half
+        verdict, case = in_half(self.sides, exact, self.sides.half), exact.expected.case
+        if case.mode in self._typed or not is_plain(case) or case.varied == (SHAPES,) or verdict.failed:
+            return verdict
+        self._typed.add(case.mode)
+        return verdict.but(plain_faults=tuple(missing_upcasts(self.sides, verdict)))
 
     def set_apart(self, edges: Iterable[Edge]) -> None:
         self._choose(apart=self.sides.correspondence.values.apart.union(edges))
@@ -126,5 +143,5 @@ class Judge:
         yield from self.sides.correspondence.weights.notes() if verdict.script.cotangents else ()
         if survey.untraceable:
             yield f"The port cannot be traced, so it ran without jit: {survey.untraceable}"
-        if survey.casts and not survey.stays_narrow and self.sides.strictness.allows_float32:
+        if survey.casts and not survey.stays_narrow and not survey.halves and self.sides.strictness.allows_float32:
             yield f"The port casts to float32 in {', '.join(survey.casts)}. {WIDENED}"

@@ -13,11 +13,12 @@ from parity.cases.probes import TYING
 from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
 from parity.core.errors import Refused, Unfit, WrongUse, is_ours, own_failure, summarize
-from parity.core.numerics import FLOAT64
+from parity.core.numerics import FLOAT64, Precision
 from parity.core.reference import Expected
 from parity.core.report import Fault, LayerResult, Report
 from parity.core.runs import Kind
 from parity.verdict.coverage import Coverage
+from parity.verdict.halves import less_precise
 from parity.verdict.judge import Judge
 from parity.verdict.tally import Tally
 from parity.verdict.verdicts import Verdict
@@ -62,6 +63,7 @@ class Session:
         self.unchecked: Sequence[str] = ()
         self.refusals: Sequence[tuple[Case, str]] = ()
         self.coverage = Coverage()
+        self.is_over = False  # whether a fault makes all further cases pointless
         self._diagnosis, self._tally = diagnosis, Tally()
         self._notes: dict[str, None] = {}
         self._fields: dict[str, Any] = {}
@@ -77,15 +79,15 @@ class Session:
         verdicts: Sequence[Verdict] = ()
         self._tally.add_modules(judge.sides.reference.visible_modules())
         with self.guard():
-            for trial in trials:
+            for trial in () if self.is_over else trials:
+                verdicts = ()  # they hold gradients, which take as much memory as the weights
                 try:
                     verdicts = self._examine(judge, judge.expect(trial.case), trial)
                 except Refused as refusal:
-                    verdicts = ()
                     self._refuse(trial, str(refusal))
                     if trial.if_refused is IfRefused.UNCHECKED:
                         break
-                if self.faults and judge.sides.ends_at_first_fault:
+                if self.is_over or (self.faults and judge.sides.ends_at_first_fault):
                     break
         return verdicts
 
@@ -154,23 +156,32 @@ class Session:
 
     def _examine(self, judge: Judge, expected: Expected, trial: Trial) -> Sequence[Verdict]:
         """Once there is a fault the status is settled, and further cases are only searched for other faults."""
-        verdicts = []
-        for check in trial.checks:
+        verdicts, half = [], judge.sides.half
+        for check in (each for each in trial.checks if not half or each.numerics.precision is Precision.FLOAT64):
             final = not self.faults
             if not final and (judge.sides.ends_at_first_fault or expected.case.probe in TYING or expected.case.extreme):
                 break
             verdict = judge.verdict(expected, check, final=final)
+            if verdict.survey.halves and not half:
+                self.add_faults([less_precise(verdict)])
+                self.is_over = True
+                return ()
             if (verdict.mismatches or verdict.cancelled) and self._calibrate(judge, expected.case):
                 verdict = judge.verdict(expected, check, final=final)
-            verdicts.append(verdict)
-            self.note(*verdict.notes)
-            self.cannot_check(*verdict.unchecked)
-            if verdict.failed:
-                self._add_located(judge, verdict, final)
+            verdicts.append(self._taken(judge, verdict, final))
+            if half and verdict.passed and not self.faults:
+                verdicts.append(self._taken(judge, judge.in_half(verdict), final))
         if verdicts:
             self._tally.add(verdicts, judge.sides.correspondence.values.layers, counts=not trial.explores)
             self.coverage.add(verdicts, judge.sides.reference.description)
         return verdicts
+
+    def _taken(self, judge: Judge, verdict: Verdict, final: bool) -> Verdict:
+        self.note(*verdict.notes)
+        self.cannot_check(*verdict.unchecked)
+        if verdict.failed:
+            self._add_located(judge, verdict, final)
+        return verdict
 
     def _add_located(self, judge: Judge, verdict: Verdict, final: bool) -> None:
         known = {path for fault in self.faults for path in (fault.path, fault.caller) if path is not None}

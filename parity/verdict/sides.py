@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from parity.cases.drawing import CaseSource
 from parity.core.backend import Backend
 from parity.core.correspondence import Correspondence
-from parity.core.numerics import Precision
+from parity.core.numerics import Half, Precision
 from parity.core.reference import Reference
 
 
@@ -34,7 +34,8 @@ class Sides:
     strictness: Strictness
     cases: CaseSource | None = None
     hints: Sequence[str] = ()
-    half: Precision | None = None
+    half: Half | None = None  # how the reference really runs, if the port is judged in half precision
+    storage: Precision | None = None  # a half-precision type in which either side holds weights
 
     @property
     def is_unnamed(self) -> bool:

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-import numpy as np
-
+from parity.cases.probes import is_plain
 from parity.core.numerics import Precision
 from parity.core.report import LayerResult
 from parity.core.runs import Kind
+from parity.core.tolerance import distance
 from parity.verdict.verdicts import GRADIENTS, VALUES, Verdict
 
 
@@ -31,7 +31,7 @@ class Tally:
             if counts:
                 self._count(verdict)
             self._measure(verdict)
-            self._list_layers(verdict, paired)
+            self._list_layers(verdict, () if verdict.numerics.half else paired)
         self._called.update(verdicts[0].expected.exact.calls)
         self.excused.update({name for verdict in verdicts for name in verdict.excuses})
         reasons = (v.set_aside[what] for v in verdicts for what in (VALUES, GRADIENTS) if what in v.set_aside)
@@ -63,9 +63,11 @@ class Tally:
 
     def _count(self, verdict: Verdict) -> None:
         case, exact = verdict.expected.case, verdict.numerics.precision is Precision.FLOAT64
-        checks = {VALUES: f"{VALUES} in {case.mode} mode" if exact else f"float32 {VALUES}"}
+        checks = {VALUES: f"{VALUES} in {case.mode} mode" if exact else f"{verdict.numerics} {VALUES}"}
         if case.gradients and exact:  # in a large network, some unit always lies within float32 rounding of a kink
             checks[GRADIENTS] = f"{GRADIENTS} in {case.mode} mode"
+        if verdict.numerics.half and not is_plain(case):  # the other probes are meant to go past what the type holds
+            return
         for what, check in checks.items():
             self._checks[what not in verdict.set_aside and VALUES not in verdict.set_aside][check] += 1
 
@@ -76,13 +78,14 @@ class Tally:
             if slot.kind not in (Kind.LAYER, Kind.OUTPUT) or not (found.scale and found.allowance):
                 continue
             name = slot.name if slot.kind is Kind.LAYER else str(slot)
-            result = LayerResult(name, str(precision), found.error / found.scale, found.allowance / found.scale)
+            result = LayerResult(name, _ran_in(verdict), found.error / found.scale, found.allowance / found.scale)
             known = self.layers.setdefault((name, result.precision), result)
             if result.error * known.allowance > known.error * result.allowance:
                 self.layers[name, result.precision] = result
-            underflows = found.scale < float(np.finfo(precision.value[0]).tiny)  # 0 is then the right answer
+            underflows = found.scale < precision.tiny  # 0 is then the right answer
             if slot.kind is Kind.OUTPUT and not underflows:
-                self.worst[result.precision] = max(self.worst.get(result.precision, 0), result.error)
+                error = distance(found.expected, found.actual) / found.scale if found.typical else result.error
+                self.worst[result.precision] = max(self.worst.get(result.precision, 0), error)
 
     def _list_layers(self, verdict: Verdict, paired: Collection[str]) -> None:
         theirs, ours = verdict.expected.exact.calls, verdict.run.calls
@@ -100,3 +103,9 @@ class Tally:
             else:
                 reason = "they return no floats of the same size on both sides"
             self._not_compared[path] = reason
+
+
+def _ran_in(verdict: Verdict) -> str:
+    """A port that is judged in half precision may not use it."""
+    is_wider = verdict.numerics.half and not verdict.survey.halves
+    return f"float32 beside the reference's {verdict.numerics}" if is_wider else str(verdict.numerics)

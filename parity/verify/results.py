@@ -80,5 +80,8 @@ def _layers(model: ModelResult) -> str:
     """Each layer's error and allowance, as shares of its scale."""
     cells = {(r.name, r.precision): f"{r.error:.1e} / {r.allowance:.1e}" for r in model.report.layers}
     names = dict.fromkeys(name for name, _ in cells)
-    rows = ((name, *(cells.get((name, str(precision)), "") for precision in Precision)) for name in names)
+    rows = (
+        (name, *(cells.get((name, str(precision)), "") for precision in (Precision.FLOAT64, Precision.FLOAT32)))
+        for name in names
+    )
     return "\n".join(plain_grid([f"{model.name}, error / allowance", *map(str, Precision)], rows))

@@ -78,7 +78,7 @@ class Upstream:
     def _scripted(self, forward: Any, script: Script) -> Any:
         def scripted(windows: Any) -> torch.Tensor:
             operations = Operations(script, 0, None, str)
-            with operations, Functions(str, widens=self._wide):
+            with operations, Functions(str, precision=Precision.FLOAT64 if self._wide else Precision.FLOAT32):
                 output = forward(windows)
             self._run.choices += operations.choices
             return output

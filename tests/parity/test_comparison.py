@@ -178,8 +178,8 @@ def with_table(**options):
     return quick(reference, Flax(lambda m, x: x + table((4,))), modes=["eval"], **options)
 
 
-def test_a_rounded_constant_is_named_or_made_exact():
-    assert "the reference's constant pe was rounded to float32" in str(with_table(ignore=["pe"]))
+def test_a_rounded_constant_is_shared_or_made_exact():
+    assert dict(with_table(ignore=["*.pe"]).excused) == {"shared constant": 1}
     exact = with_table(constants={"*.pe": table})
     assert exact.ok
     assert not exact.notes
@@ -195,8 +195,8 @@ def test_names_that_differ_get_a_rename_table():
 def test_wrong_arguments():
     with pytest.raises(TypeError, match="arguments are swapped"):
         parity.compare(linear(), nn.Linear(4, 4), X)
-    with pytest.raises(TypeError, match="Flax Linen module Dense"):
-        parity.compare(nn.Linear(4, 4), flax.linen.Dense(4), X)
+    with pytest.raises(TypeError, match="or a function, got the class Dense"):
+        parity.compare(nn.Linear(4, 4), flax.linen.Dense, X)
     with pytest.raises(ValueError, match=r"modes must hold .* got \[\]"):
         parity.compare(nn.Linear(4, 4), linear(), X, modes=[])
     report = parity.compare(nn.Linear(4, 4), linear(), normal(3, 5))

@@ -36,7 +36,14 @@ def network(rngs):
 @functools.cache
 def linked():
     reference, settings = LiveReference(torch_network(), parity.Settings()), parity.Settings()
-    return judge_for(Session(IN_FULL), reference, network, settings, Strictness(declared=True, allows_float32=False))
+    return judge_for(
+        Session(IN_FULL),
+        reference,
+        network,
+        settings,
+        Strictness(declared=True, allows_float32=False),
+        [Inputs((), {})],
+    )
 
 
 def steps(factory, transformation, probe="normal"):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,19 +17,21 @@ from parity.backends.jax.flow import FlowExecutable
 from parity.backends.jax.optimiser import optax_horizon, optax_steps
 from parity.backends.jax.tracing import Trace
 from parity.core.arrays import snapshot
-from parity.core.backend import Ability, Backend, Builds, Survey
+from parity.core.backend import Ability, Backend, Builds, Narrowing, Survey
 from parity.core.branches import Ways, add_ways
 from parity.core.case import Arrays, Case, Inputs
 from parity.core.errors import PortError, blaming_user
 from parity.core.flows import Flow, Role, Value
 from parity.core.isolation import quietly
-from parity.core.numerics import FLOAT64, Numerics, Precision, is_inexact, is_rounded
-from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic
+from parity.core.memory import Spare
+from parity.core.numerics import FLOAT64, Half, Numerics, Precision, is_inexact, is_rounded
+from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic, owner_of
 from parity.core.words import dotted
 from parity.matching.transfer import Transfer
 
 # From a call that computes this many numbers, XLA's optimiser pays for itself.
 _LARGE = 10_000_000
+_LARGE_ARRAY = 2**14
 # A program of more steps, which is a long loop unrolled to locate a fault, runs sooner than it compiles.
 _MOST_STEPS_TO_LOCATE = 3000
 
@@ -37,13 +40,22 @@ class JaxBackend(Backend):
     """Runs the port in `adapter` with the weights of each case, moved by `transfer`. `trained` ones get gradients.
 
     `optimise` compiles its float32 runs as users do. With `widens`, its float64 runs stay in float64 at its casts.
+    `in_half` gives the port as it is with weights in half precision, if that is another than `adapter`.
     """
 
     def __init__(
-        self, adapter: Adapter, transfer: Transfer, trained: Collection[Path], *, optimise: bool, widens: bool
+        self,
+        adapter: Adapter,
+        transfer: Transfer,
+        trained: Collection[Path],
+        *,
+        optimise: bool,
+        widens: bool,
+        in_half: Callable[[Half], Adapter] | None = None,
     ) -> None:
         self._adapter, self._transfer, self._trained = adapter, transfer, trained
-        self._optimise, self._widens = optimise, widens
+        self._optimise, self._widens, self._in_half = optimise, widens, in_half
+        self._moved = Spare()  # the latest weights, and the port's variables for them on its device
         self.abilities = frozenset(Ability) - {Ability.EDITS} if not adapter.can_edit else frozenset(Ability)
         self._paths = list(adapter.values)
         self._traces: dict[Any, Trace] = {}
@@ -51,12 +63,12 @@ class JaxBackend(Backend):
 
     def survey(self, case: Case, numerics: Numerics) -> Survey:
         with _settings(numerics):
-            return self._trace(case, numerics.precision).survey
+            return self._trace(case, numerics).survey
 
     def run(self, case: Case, numerics: Numerics, script: Script) -> Run:
-        precision = numerics.precision
+        precision = numerics.precision.carrier
         with _settings(numerics):
-            trace = self._trace(case, precision)
+            trace = self._trace(case, numerics)
             wrt, cotangents = self._differentiable(case), list(script.cotangents)
             # Where only values are wanted, a program that also gives gradients is used if it is compiled already.
             is_spare = not cotangents and self._key(trace, list(wrt), script) in self._executables and bool(wrt)
@@ -64,7 +76,7 @@ class JaxBackend(Backend):
                 cotangents = [np.zeros(shape, np.float32) for shape in trace.survey.outputs.values()]
             executable = self._executable(trace, list(wrt) if cotangents else [], script, precision)
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
-            arguments = self._arguments(case, precision)
+            arguments = self._arguments(case, numerics)
             results = executable(arguments, variates, list(script.imposed), list(map(precision.cast, cotangents)))
         if is_spare:
             results = results._replace(gradients={}, tap_gradients={})
@@ -75,12 +87,15 @@ class JaxBackend(Backend):
     def flow(
         self, case: Case, numerics: Numerics, script: Script, replaced: Mapping[Value, np.ndarray] | None = None
     ) -> Flow | None:
-        precision = numerics.precision
-        with _settings(numerics):
-            trace = self._trace(case, precision)
+        precision = numerics.precision.carrier
+        with _settings(numerics), jax.enable_x64(numerics.precision is not Precision.FLOAT32):  # so that it can widen
+            trace = self._trace(case, numerics)
             key = trace, script.flow, *script.numbers.items(), case.discrete
             if key not in self._executables:
-                program, outputs = trace.flat_program(script.numbers), list(trace.survey.outputs)
+                program, outputs = (
+                    trace.flat_program(script.numbers, script.flow == "widened"),
+                    list(trace.survey.outputs),
+                )
                 only = script.flow == "constants"
                 self._executables[key] = program and FlowExecutable(program, self._starts(case), outputs, only)
             if not self._executables[key]:
@@ -88,7 +103,7 @@ class JaxBackend(Backend):
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
             cotangents = list(map(precision.cast, script.cotangents))
             given = variates, list(script.imposed)
-            return self._executables[key](self._arguments(case, precision), given, cotangents, replaced or {})
+            return self._executables[key](self._arguments(case, numerics), given, cotangents, replaced or {})
 
     def without_outputs(self, places: Sequence[int | str]) -> "JaxBackend":
         adapter, caller = copy.copy(self._adapter), self._adapter.caller
@@ -100,7 +115,7 @@ class JaxBackend(Backend):
     def moved_by(self, transfer: Transfer) -> "JaxBackend":
         """The same with another weight map. Nothing is compiled again."""
         other = copy.copy(self)
-        other._transfer = transfer
+        other._transfer, other._moved = transfer, Spare()
         return other
 
     @property
@@ -113,7 +128,7 @@ class JaxBackend(Backend):
     def keeps_state(self, case: Case) -> bool:
         try:
             with _settings(FLOAT64):
-                trace = self._trace(case, Precision.FLOAT64)
+                trace = self._trace(case, FLOAT64)
         except PortError:  # it runs only in float32, so this cannot be told without tracing it again
             return True
         changed = [self._paths[n] for n in trace.changed if self._paths[n] not in self._adapter.random]
@@ -135,33 +150,65 @@ class JaxBackend(Backend):
         return optax_horizon(transformation, self._adapter, self._transfer, self._trained, weights)
 
     def _with(self, adapter: Adapter) -> "JaxBackend":
-        return JaxBackend(adapter, self._transfer, self._trained, optimise=self._optimise, widens=self._widens)
+        return JaxBackend(
+            adapter, self._transfer, self._trained, optimise=self._optimise, widens=self._widens, in_half=self._in_half
+        )
 
     def _starts(self, case: Case) -> list[Value]:
-        """What each argument is. A variable that is not filled is a constant, unless none is filled."""
-
-        def variable(path: Path, value: Any) -> Value:
-            if not is_inexact(value):
-                return Value(None, Role.INDEX if path in self._adapter.random else Role.CONSTANT)
-            if path in self._transfer.sources or not self._transfer.sources:
-                return Value(None, Role.WEIGHT)
-            return Value(None, Role.CONSTANT, rounded=frozenset([dotted(path)] if is_rounded(value) else ()))
-
+        """What each argument is."""
         roles = (
             Role.DATA if is_inexact(x) and n not in case.discrete else Role.INDEX for n, x in case.arrays().items()
         )
-        variables = [variable(path, value) for path, value in self._adapter.values.items()]
-        return [*variables, *(Value(None, role) for role in (*roles, Role.INDEX))]
+        return [*map(self._variable, self._paths), *(Value(None, role) for role in (*roles, Role.INDEX))]
 
-    def _trace(self, case: Case, precision: Precision) -> Trace:
+    def _variable(self, path: Path) -> Value:
+        """A variable that is not filled is a constant, unless none is filled."""
+        if not is_inexact(value := self._adapter.values[path]):
+            return Value(None, Role.INDEX if path in self._adapter.random else Role.CONSTANT)
+        if path in self._transfer.sources or (not self._transfer.sources and path in (self._adapter.trained or [path])):
+            return Value(None, Role.WEIGHT)
+        return Value(None, Role.CONSTANT, rounded=frozenset([dotted(path)] if is_rounded(value) else ()))
+
+    def _trace(self, case: Case, numerics: Numerics) -> Trace:
         leaves, tree = jax.tree.flatten(case.calls)
         shapes = [(x.shape, x.dtype.kind) if isinstance(x, np.ndarray) else repr(x) for x in leaves]
-        key = (precision, self.has_modes(case.calls[0]) and case.train, tree, case.passed_back, *shapes)
+        train = self.has_modes(case.calls[0]) and case.train
+        key = (
+            numerics.precision,
+            numerics.half,
+            numerics.pinned,
+            jax.enable_x64.value,
+            train,
+            tree,
+            case.passed_back,
+            *shapes,
+        )
         if key not in self._traces:
-            args = self._arguments(case, precision)
-            self._traces[key] = Trace(self._adapter, case, args, precision, widens=self._widens)
-            self._traces[key].survey.has_rounded |= any(start.rounded for start in self._starts(case))
+            adapter = self._adapter
+            if numerics.half and self._in_half:
+                adapter = copy.copy(self._in_half(numerics.half))
+                adapter.caller = self._adapter.caller
+            args = self._arguments(case, numerics)
+            trace = self._traces[key] = Trace(adapter, case, args, numerics.precision, widens=self._widens)
+            trace.survey.has_rounded |= self._has_rounded
+            trace.survey.halves += self._half_weights()[:1]
         return self._traces[key]
+
+    @functools.cached_property
+    def _has_rounded(self) -> bool:
+        return any(self._variable(path).rounded for path in self._paths)
+
+    def _half_weights(self) -> list[Narrowing]:
+        halves = {
+            path: Precision.half_named(getattr(value, "dtype", None)) for path, value in self._adapter.values.items()
+        }
+        return [
+            Narrowing(
+                half, f"in its weights, such as {dotted(path)}", owner_of(self._transfer.sources.get(path, ("",))[0])
+            )
+            for path, half in halves.items()
+            if half
+        ]
 
     def _key(self, trace: Trace, wrt: list[int], script: Script) -> Any:
         return trace, trace.program(script.inner, script.numbers), script.inner, script.unfused, *wrt
@@ -178,10 +225,34 @@ class JaxBackend(Backend):
             self._executables[key] = Executable(trace, program, wrt, script.inner, jit)
         return self._executables[key]
 
-    def _arguments(self, case: Case, precision: Precision) -> list[Any]:
-        weights = {**self._adapter.values, **self._transfer.forward(case.weights, precision), **case.carried}
-        values = [*(weights[path] for path in self._paths), *case.arrays().values()]
-        return [*(precision.cast(value) if is_inexact(value) else value for value in values), jax.random.key(0)]
+    def _arguments(self, case: Case, numerics: Numerics) -> list[Any]:
+        precision, half = numerics.precision.carrier, numerics.half
+        if self._moved.get("weights") is not case.weights or self._moved["for"] != (precision, half, numerics.device):
+            self._moved.clear()
+            Spare.make_room(case.weights)
+            variables = self._variables(case.weights, precision, half)
+            self._moved |= {"weights": case.weights, "for": (precision, half, numerics.device), "variables": variables}
+        values = {**self._moved["variables"], **{path: precision.cast(x) for path, x in case.carried.items()}}
+        inputs = ((half.of_input(name) if half else precision).cast(x) for name, x in case.arrays().items())
+        return [*(values[path] for path in self._paths), *inputs, jax.random.key(0)]
+
+    def _variables(self, weights: Arrays, precision: Precision, half: Half | None) -> dict[Path, Any]:
+        """In half precision, each has the type that the converter gives it, or that the port holds it in."""
+        moved = dict(self._transfer.forward(weights, half or precision))
+        is_agnostic = half and half.imposed and not self._half_weights() and not self._casts_to_half()
+
+        def typed(path: Path, value: Any) -> Any:
+            own = self._adapter.values[path]
+            if not is_inexact(value) or not half:
+                return precision.cast(value)
+            if is_agnostic and path in self._transfer.sources and not self._in_half:
+                return half.precision.cast(value)
+            return (Precision.half_named((value if self._in_half else own).dtype) or precision).cast(value)
+
+        return {path: _placed(typed(path, moved.pop(path, self._adapter.values[path]))) for path in self._paths}
+
+    def _casts_to_half(self) -> bool:
+        return any(trace.survey.halves for (precision, *_), trace in self._traces.items() if not precision.is_half)
 
     def _differentiable(self, case: Case) -> dict[int, Path | str]:
         """The arguments that get a gradient: variables by their path, and inputs by their name."""
@@ -221,6 +292,15 @@ class JaxBackend(Backend):
         return run
 
 
+def _placed(value: Any) -> Any:
+    """A large array is put on the device once, and not at each run."""
+    return (
+        jax.device_put(value).block_until_ready()
+        if isinstance(value, np.ndarray) and value.size > _LARGE_ARRAY
+        else value
+    )
+
+
 def _unchanged(function: Any) -> Any:
     return function
 
@@ -231,7 +311,7 @@ def _settings(numerics: Numerics) -> Iterator[None]:
     with (
         blaming_user(lambda error: PortError(getattr(error, "parity_path", ""), error)),
         jax.enable_x64(numerics.precision is Precision.FLOAT64),
-        jax.default_matmul_precision("highest"),
+        jax.default_matmul_precision("highest") if numerics.pinned else contextlib.nullcontext(),
         jax.default_device(numerics.device) if numerics.device else contextlib.nullcontext(),
         quietly(),
     ):

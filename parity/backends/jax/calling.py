@@ -114,7 +114,7 @@ def per_sample(axis_name: Any) -> Callable[[Callable[..., Any], Any], Callable[.
             split = {n: jax.random.split(x, size) if is_key(x) and not x.ndim else x for n, x in arrays.items()}
 
             def one(own: dict[int, Any]) -> Any:
-                args, kwargs = tree.unflatten([own.get(n, leaf) for n, leaf in enumerate(leaves)])
+                args, kwargs = jax.tree.unflatten(tree, [own.get(n, leaf) for n, leaf in enumerate(leaves)])
                 return function(*args, **kwargs)
 
             batched = {n: x for n, x in split.items() if x.shape[:1] == (size,)}

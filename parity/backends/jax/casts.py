@@ -11,6 +11,7 @@ from jax._src.interpreters.partial_eval import const_fold_rules
 from jax.extend import core
 
 from parity.backends.jax.randomness import sampler_of
+from parity.core.numerics import Precision
 
 _WIDER: dict[Any, np.dtype] = {np.dtype(each): np.dtype(float) for each in (np.float32, np.float16, jnp.bfloat16)}
 _WIDER[np.dtype(np.complex64)] = np.dtype(np.complex128)
@@ -34,15 +35,18 @@ def is_narrow(variable: Any) -> bool:
     return _is_inexact(variable.aval) and jnp.finfo(variable.aval.dtype).bits < 64
 
 
-def half_type(equation: Any) -> str:
-    """The half-precision type of its first result, if it has one."""
-    aval = equation.outvars[0].aval
-    return aval.dtype.name if _is_inexact(aval) and aval.dtype.itemsize < 4 else ""
+def half_of(variable: Any) -> Precision | None:
+    return Precision.half_named(getattr(variable.aval, "dtype", None))
 
 
 def exact_numbers() -> contextlib.AbstractContextManager[Any]:
-    """Meanwhile a trace keeps a Python number as it is written, and does not round it to the type that it meets."""
-    return mock.patch.dict(const_fold_rules, {jax.lax.convert_element_type_p: lambda *args: None})
+    """Meanwhile a trace keeps a Python number as it is written, and does not round it to a narrow type."""
+    fold = const_fold_rules[jax.lax.convert_element_type_p]
+
+    def unless_narrow(constants: Any, params: Any, avals: Any) -> Any:
+        return None if params["new_dtype"] in _WIDER else fold(constants, params, avals)
+
+    return mock.patch.dict(const_fold_rules, {jax.lax.convert_element_type_p: unless_narrow})
 
 
 def is_opaque(equation: Any) -> bool:

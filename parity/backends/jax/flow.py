@@ -12,6 +12,7 @@ from parity.backends.jax.compiling import quick_jit
 from parity.backends.jax.program import Program, Step
 from parity.backends.jax.randomness import is_key
 from parity.backends.jax.taps import read_label
+from parity.core.arrays import snapshot
 from parity.core.flows import Flow, Operation, Role, Value, computed_from
 from parity.core.numerics import is_rounded
 
@@ -57,6 +58,7 @@ class FlowExecutable:
         others = {n: (n in given, np.asarray(given.get(n, np.zeros(self._shapes[n])), float)) for n in self._anchors}
         arrays, gradients = jax.tree.map(np.asarray, self._compiled(args, *script, others, cotangents))
         arrays |= {n: np.asarray(x) for n, x in zip(self._program.inputs, args, strict=True) if not is_key(x)}
+        arrays = {number: snapshot(x) if x.itemsize < 4 else x for number, x in arrays.items()}
         values = self._build(arrays, flow := Flow())
         for number, gradient in gradients.items():
             values[number].gradient = gradient
@@ -77,12 +79,12 @@ class FlowExecutable:
             for result in results if not self._program.widens and casts.rounds(step.equation) else ():
                 result.rounded |= frozenset([f"at {step.origin.site}"] if not result.role else ())
             values.update(zip(step.outputs, results, strict=True))
-            name, (site, layer, calls), narrow = (
-                step.equation.primitive.name,
-                step.origin,
-                casts.half_type(step.equation),
-            )
-            operation = Operation(name, operands, results, site, step.scope, name in _MOVING, layer, narrow, calls)
+            for result, variable in zip(results, step.equation.outvars, strict=True):
+                result.narrow = bool(casts.half_of(variable))
+            for operand, variable in zip(operands, step.equation.invars, strict=True):
+                operand.narrow |= bool(casts.half_of(variable))
+            name, (site, layer, calls) = step.equation.primitive.name, step.origin
+            operation = Operation(name, operands, results, site, step.scope, name in _MOVING, layer, calls)
             (flow or Flow()).operations.append(operation)
         return values
 
@@ -110,5 +112,5 @@ class FlowExecutable:
 def _constant(value: Any, user: Step) -> Value:
     array = None if is_key(value) else np.asarray(value)
     if array is None or not is_rounded(array):
-        return Value(array, Role.CONSTANT)
+        return Value(snapshot(array), Role.CONSTANT)
     return Value(casts.widen(array), Role.CONSTANT, rounded=frozenset([f"at {user.origin.site}"]))

@@ -21,6 +21,8 @@ from parity.core.case import Inputs
 from parity.core.errors import Unfit, blaming_user, pass_on, summarize
 from parity.core.words import dotted, some
 
+_LARGE = 2**20
+
 
 class Style(StrEnum):
     NNX = "NNX module"
@@ -53,6 +55,19 @@ def adapter_for(port: Any, weights: Any, names: Mapping[Path, str], how: Convent
 
             return EquinoxAdapter(weights, how)
     return function_adapter(port, weights, how)
+
+
+def hollow(weights: Any) -> Any:
+    """What a converter returned, with its large arrays made to take no memory. Each case converts them anew."""
+
+    def emptied(leaf: Any) -> Any:
+        is_large = isinstance(leaf, jax.Array | np.ndarray) and leaf.size > _LARGE and not is_key(leaf)
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if is_large else leaf
+
+    if not isinstance(weights, nnx.Module):
+        return jax.tree.map(emptied, weights)
+    graph, state = nnx.split(weights)
+    return nnx.merge(graph, jax.tree.map(emptied, state))
 
 
 class _State(dict[str, np.ndarray]):

@@ -32,7 +32,8 @@ class LinenAdapter(TreeAdapter):
         self.trained = {path for path in self.values if path[0] == "params"}
 
     def assemble(self, values: Sequence[Any], train: bool, precision: Precision, key: jax.Array) -> linen.Module:
-        module = self._module.clone(**{name: MODE_FLAGS[name] == train for name in self._flags})
+        flags: dict[str, Any] = {name: MODE_FLAGS[name] == train for name in self._flags}
+        module = self._module.clone(**flags)
         variables = super().assemble(values, train, precision, key)
         return module.bind(variables, rngs=_streams(key), mutable=self._mutable)
 

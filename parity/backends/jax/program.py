@@ -29,6 +29,7 @@ from parity.backends.jax.equations import (
 from parity.backends.jax.randomness import is_key, sampler_of
 from parity.backends.jax.sources import Origin, origin_of
 from parity.backends.jax.taps import CALL, FILLED_KEY, Label, Tap, read_label, scope_of
+from parity.core.backend import Narrowing
 from parity.core.branches import Site
 from parity.core.numerics import is_rounded
 from parity.core.words import place
@@ -125,6 +126,18 @@ class Program:
                     n for n, v in zip(step.outputs, step.equation.outvars, strict=True) if casts.is_narrow(v)
                 )
         return [f"{place(scope)} ({site or 'in a library'})" for scope, site in places.items()]
+
+    def halves(self) -> list[Narrowing]:
+        """The first place in each module that works in half precision."""
+        found: dict[str, Narrowing] = {}
+        for step in self.steps:
+            for equation in within(step.equation) if not sampler_of(step.equation) else ():
+                is_given = equation is not step.equation or self.constants.keys().isdisjoint(step.inputs)
+                variables = [*equation.outvars, *(() if is_given else equation.invars)]
+                if half := next(filter(None, map(casts.half_of, variables)), None):
+                    site = origin_of(equation, step.origin).site if equation is not step.equation else step.origin.site
+                    found.setdefault(step.scope, Narrowing(half, f"at {site or 'a library'}", step.scope, site))
+        return list(found.values())
 
     def rounded_constants(self) -> list[np.ndarray]:
         """Those that look rounded to float32 or less."""

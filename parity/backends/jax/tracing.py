@@ -46,6 +46,10 @@ class Trace:
         self.survey = Survey()
         with generators.watching(()) as used:
             self._choose_keys(args, adapter.caller.doubtful_keys(case.calls[0]))
+        if (program := self.program()) and precision is not Precision.FLOAT32:
+            self.survey.halves = program.halves()
+        if self.survey.halves and precision is Precision.FLOAT64 and not self._widens:  # half precision is judged apart
+            self._widens, self._program = True, functools.cache(self._make_program)
         if program := self.program():
             self._describe(program, args)
         self.survey.draws += [Draw(name, (), "") for name in used]
@@ -56,9 +60,13 @@ class Trace:
             return None
         return self._program(inner and bool(self.survey.out_of_sight), tuple((numbers or {}).items()))
 
-    def flat_program(self, numbers: Mapping[float, float]) -> Program | None:
+    def flat_program(self, numbers: Mapping[float, float], widens: bool) -> Program | None:
         """The program with all its calls inlined and its loops unrolled, as far as they can be."""
-        options: dict[str, Any] = {"widens": self._widens, "numbers": numbers, "longest_loop": _LONGEST_LOOP_TO_LOCATE}
+        options: dict[str, Any] = {
+            "widens": self._widens or widens,
+            "numbers": numbers,
+            "longest_loop": _LONGEST_LOOP_TO_LOCATE,
+        }
         return self._closed and Program(self._closed, flat=True, **options)
 
     def eagerly(self, args: Sequence[Any], tap: taps.Tap) -> list[Any]:
@@ -89,7 +97,7 @@ class Trace:
         self._program = functools.cache(self._make_program)
         try:
             try:
-                with casts.exact_numbers() if self._widens else contextlib.nullcontext():
+                with casts.exact_numbers() if self._precision is not Precision.FLOAT32 else contextlib.nullcontext():
                     self._closed = jax.make_jaxpr(lambda *flat: self._function(*flat))(*args)
             except _UNTRACEABLE as error:
                 self.survey.untraceable = summarize(error)

@@ -9,7 +9,8 @@ import numpy as np
 
 from parity.core.case import Case
 from parity.core.errors import Refused
-from parity.core.numerics import Precision
+from parity.core.flows import Held
+from parity.core.numerics import Half, Precision
 from parity.core.reference import Description, Expected, Reference, Rounding, Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
 from parity.matching import ties
@@ -26,6 +27,8 @@ class Foresight:
     rounding: Mapping[Precision, Rounding]
     draws_matter: Sequence[bool]
     rounded_constants: Sequence[str]
+    half_errors: Sequence[Mapping[Slot, float]] = ()  # on the case itself, and on those nearby; none if it raised
+    held: Sequence[Held] = ()
 
 
 class RecordedExpected(Expected):
@@ -40,6 +43,12 @@ class RecordedExpected(Expected):
 
     def rounded_constants(self, held: Collection[str]) -> list[str]:
         return [key for key in self.foresight.rounded_constants if key not in held]
+
+    def errors_in(self, half: Half, *, nearby: bool = False) -> Mapping[Slot, float] | None:
+        return self.foresight.half_errors[nearby] if self.foresight.half_errors else None
+
+    def held_in(self, half: Half) -> list[Held]:
+        return list(self.foresight.held)
 
     def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
         spreads, singular, refused = self.foresight.rounding[precision]
@@ -63,8 +72,10 @@ class RecordedExpected(Expected):
 class RecordedReference(Reference):
     """The reference at one config. It can answer only the cases that were recorded."""
 
-    def __init__(self, config: Any, description: Description, answers: Sequence[Expected]) -> None:
-        self.config, self.description, self.answers = config, description, answers
+    def __init__(
+        self, config: Any, description: Description, answers: Sequence[Expected], half: Half | None = None
+    ) -> None:
+        self.config, self.description, self.answers, self.half = config, description, answers, half
 
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
         for answer in self.answers:

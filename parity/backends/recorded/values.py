@@ -10,6 +10,7 @@ import numpy as np
 
 from parity.backends.recorded.container import Tensors
 from parity.backends.recorded.model import RecordingError
+from parity.core.case import Returned
 
 Lookup = Callable[[str], Any]
 
@@ -20,6 +21,8 @@ def encode(value: Any, name: str, tensors: Tensors) -> Any:
     def each(values: Iterable[Any]) -> list[Any]:
         return [encode(inner, f"{name}/{number}", tensors) for number, inner in enumerate(values)]
 
+    if isinstance(value, Returned):
+        return {"returned": list(value.path)}
     if known_as := _name_of(value):
         return {"name": known_as}
     if (fields := _fields_of(value)) is not None:
@@ -58,6 +61,8 @@ def decode(data: Any, tensors: Tensors, lookup: Lookup) -> Any:
             return float(number)
         case {"array": str(name)}:
             return tensors.get(name)
+        case {"returned": list(path)}:
+            return Returned(tuple(path))
         case {"name": str(name)}:
             return lookup(name)
         case {"object": [str(name), dict(fields)]}:

@@ -25,6 +25,12 @@ _HOOKS = ("_backward_hooks", "register_hook"), ("_post_accumulate_grad_hooks", "
 
 
 def private_copy(module: nn.Module) -> nn.Module:
+    """Its parameters share their memory with the original's, so they must be given new `data` before it runs.
+
+    A lazy or a scripted module gets memory of its own.
+    """
+    is_lazy = any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers())))
+    shares = not is_lazy and not any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
     owned = list(reachable([module], through_functions=False))
     parts = {id(each): each for each in owned if isinstance(each, nn.Module | torch.Tensor)}
     everything = list(reachable([module], through_functions=True))
@@ -36,6 +42,8 @@ def private_copy(module: nn.Module) -> nn.Module:
             memo[id(tensor)] = tensor.detach().clone()
         elif isinstance(tensor, nn.Parameter) and (first := firsts.setdefault(memory_of(tensor), tensor)) is not tensor:
             memo[id(tensor)] = copy.deepcopy(first, memo)
+        elif shares and type(tensor) is nn.Parameter and tensor.layout == torch.strided:
+            memo[id(tensor)] = nn.Parameter(tensor.detach().cpu(), tensor.requires_grad)
 
     def leads_back(value: Any) -> bool:
         return any(id(each) in parts for each in reachable([value], through_functions=True, stop_at=parts))

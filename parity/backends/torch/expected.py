@@ -11,19 +11,22 @@ from parity.backends import generators
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.runner import TorchRunner
 from parity.backends.torch.undefined import ignored_in, undefined_in
+from parity.cases.rounding import one_rounding_away
 from parity.cases.variates import other_variates
 from parity.core.case import Case
 from parity.core.errors import Refused, refusing
-from parity.core.flows import Flow, Role, Value
-from parity.core.numerics import Precision, is_rounded
+from parity.core.flows import Flow, Held, Role, Value
+from parity.core.numerics import Half, Precision, is_rounded
 from parity.core.reference import Expected, Rounding, Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
-from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance
+from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance, typical_gap
 from parity.matching import ties
 from parity.matching.shared import digest
+from parity.matching.upcasts import how_held
 
 # Opposite pairs: a kink that one run moves away from, the other moves across.
 _JITTERS = [sign * seed for seed in range(1, 7) for sign in (1, -1)]
+_NEARBY = 8  # cases on which the reference's own error in half precision is measured, before a port fails
 _LUCKS = (generators.LOWEST, generators.HIGHEST, 3, 4, 5)
 
 
@@ -71,6 +74,25 @@ class LiveExpected(Expected):
         for own, other in constants:
             self._runner.constants.setdefault(own.size, {})[digest(own)] = other
         return self.with_numbers(self._numbers)
+
+    def errors_in(self, half: Half, *, nearby: bool = False) -> Mapping[Slot, float] | None:
+        script, case = self.exact.script(), dataclasses.replace(self.case, gradients=False)
+        errors: dict[Slot, float] = {}
+        for seed in range(_NEARBY if nearby else 1):
+            near = one_rounding_away(case, half, seed) if seed else case
+            exact = self._try(near, Precision.FLOAT64, script) if seed else self.exact
+            if exact and (run := self._try(near, half.precision, dataclasses.replace(script, half=half))):
+                for slot, value in (exact.of(Kind.OUTPUT) | exact.of(Kind.STATE)).items():
+                    gap = typical_gap(value, run.tensors[slot]) if slot in run.tensors else math.inf
+                    errors[slot] = max(errors.get(slot, 0), gap if math.isfinite(gap) or not seed else 0)
+            elif not seed:
+                return None
+        return errors
+
+    def held_in(self, half: Half) -> list[Held]:
+        script = dataclasses.replace(self.exact.script(), flow="all", half=half)
+        native = self._try(dataclasses.replace(self.case, gradients=False), half.precision, script)
+        return how_held(exact, native.flow) if native and (exact := self.flow("all")) else []
 
     def with_numbers(self, numbers: Mapping[float, float]) -> Expected | None:
         return self._again(dataclasses.replace(self.exact.script(), numbers=numbers))

@@ -64,7 +64,7 @@ class Recorder:
         results = []
         for tensor in _tensors([result]):
             value = computed_from(sources, None)
-            value.array = self._elements(tensor, value.role)
+            value.array, value.narrow = self._elements(tensor, value.role), _is_narrow(tensor)
             self._hold(tensor, value)
             self._values[_identity(tensor)] = value
             results.append(value)
@@ -76,7 +76,7 @@ class Recorder:
         if known and held and held[1].role in known.role and self._is_unchanged(known, tensor):
             return known
         value = computed_from([held[1]] if held else [], None)
-        value.array = self._elements(tensor, value.role)
+        value.array, value.narrow = self._elements(tensor, value.role), _is_narrow(tensor)
         if not held and value.array is not None and is_rounded(value.array):
             value.rounded = frozenset([f"at {self._site}" if self._site else "outside its modules"])
         self._hold(tensor, value)
@@ -85,7 +85,7 @@ class Recorder:
 
     def _is_unchanged(self, value: Value, tensor: torch.Tensor) -> bool:
         is_fixed = value.array is None or value.role is Role.WEIGHT
-        return is_fixed or np.array_equal(np.asarray(value.array), to_numpy(tensor), equal_nan=True)
+        return is_fixed or np.array_equal(np.asarray(value.array), snapshot(tensor), equal_nan=True)
 
     def _elements(self, tensor: torch.Tensor, role: Role) -> np.ndarray | None:
         if role and self._constants_only:
@@ -97,6 +97,10 @@ class Recorder:
         address = tensor.untyped_storage().data_ptr()
         before = [self._memory[address][1]] if address in self._memory else []
         self._memory[address] = tensor, computed_from([*before, value], None)
+
+
+def _is_narrow(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.itemsize < 4
 
 
 def _identity(tensor: torch.Tensor) -> tuple[Any, ...]:

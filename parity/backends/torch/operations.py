@@ -10,9 +10,11 @@ from parity.backends.torch.dispatch import EagerMode
 from parity.backends.torch.flow import Recorder
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.randomness import Randomness
-from parity.backends.torch.watching import MaskedRows, Watch
+from parity.backends.torch.watching import MaskedRows, Watch, is_plain
+from parity.core.arrays import snapshot
 from parity.core.errors import pass_on
 from parity.core.runs import Choice, Script
+from parity.core.trees import named_leaves
 from parity.matching.ties import Offers
 
 
@@ -39,6 +41,7 @@ class Operations(EagerMode):
         self.choices = self._offers.taken
         self._jitter, self._widens = jitter, widens
         self._repeating = False
+        self.written: set[int] = set()  # the address of each memory that an operator wrote to
         self.recorder = Recorder(where, constants_only=script.flow == "constants") if script.flow else None
         self.watch = Watch() if script.watch else None
         self.masked_rows = MaskedRows(set() if numbers is None else numbers, script.moves_masked_rows)
@@ -50,6 +53,9 @@ class Operations(EagerMode):
             self.recorder.is_backward = True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func._schema.is_mutable:
+            tensors = (x for _, x in named_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and is_plain(x))
+            self.written.update(tensor.untyped_storage().data_ptr() for tensor in tensors)
         if not self.recorder:
             return self._answer(func, args, kwargs or {})
         operands = self.recorder.operands(func, args)
@@ -82,7 +88,7 @@ class Operations(EagerMode):
     def _top_k(
         self, own: torch.Tensor, scores: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
     ) -> Any:
-        rows = np.atleast_1d((scores if largest else -scores).movedim(dim, -1).numpy(force=True)).copy()
+        rows = np.atleast_1d(snapshot((scores if largest else -scores).movedim(dim, -1)))
         choice = Choice(np.atleast_1d(own.movedim(dim, -1).numpy()), rows, sorted)
         if not own.numel():
             return scores.gather(dim, own), own

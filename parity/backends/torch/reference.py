@@ -14,7 +14,8 @@ from parity.backends.torch.expected import LiveExpected
 from parity.backends.torch.runner import TorchRunner
 from parity.core.branches import Site
 from parity.core.case import Case, Inputs
-from parity.core.errors import Refused, is_users_file, refusing
+from parity.core.errors import Refused, Unfit, is_users_file, refusing
+from parity.core.memory import too_large
 from parity.core.numerics import Precision
 from parity.core.reference import Description, Expected, Reference
 from parity.core.report import Fault
@@ -24,15 +25,28 @@ from parity.matching.constants import exact_constants
 
 
 class LiveReference(Reference):
-    """Works on a copy of `module`. A lazy module needs an `example`."""
+    """Works on a copy of `module`. A lazy module needs an `example`.
+
+    `half_inputs` gives the type of each input that the user's example holds in half precision.
+    """
 
     runner: TorchRunner
 
-    def __init__(self, module: nn.Module, settings: Settings, example: Inputs | None = None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        settings: Settings,
+        example: Inputs | None = None,
+        half_inputs: Mapping[str, Precision] | None = None,
+    ) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"The reference must be a torch.nn.Module, got {type(module).__name__}.")
         if any(tensor.is_meta for tensor in module.state_dict(keep_vars=True).values() if torch.is_tensor(tensor)):
             raise Refused("the reference is on the meta device, and has no values. Load weights into it")
+        size = sum(each.numel() for each in module.parameters() if not nn.parameter.is_lazy(each))
+        if advice := too_large(size, settings.gradients):
+            raise Unfit(advice)
+        self.half_inputs = half_inputs or {}
         with refusing():
             self.runner = TorchRunner(module, settings.call_reference, example)
         exact, self.faults = make_exact(self.runner, settings)

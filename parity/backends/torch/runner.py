@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from parity.backends.torch.copying import private_copy, reachable
 from parity.backends.torch.functions import Functions
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.operations import Operations
-from parity.backends.torch.state import State
+from parity.backends.torch.state import State, copy_in
 from parity.backends.torch.watching import MASKING
 from parity.cases.variates import new_cotangents
 from parity.core.arrays import is_float_tensor, snapshot
@@ -27,7 +27,7 @@ from parity.core.case import Case, Inputs, make_calls
 from parity.core.errors import Refused, pass_on
 from parity.core.flows import Role
 from parity.core.isolation import float32_limits, quietly
-from parity.core.numerics import Precision, is_inexact, is_rounded
+from parity.core.numerics import Half, Precision, is_inexact, is_rounded
 from parity.core.runs import Draw, Kind, Run, Script, Slot, is_statistic
 from parity.core.trees import named_leaves
 from parity.core.words import WIDENED, place, some
@@ -68,10 +68,13 @@ class TorchRunner:
         self.state = State(self.module)
         self.constants: dict[int, dict[bytes, np.ndarray]] = {}  # the port's, as `Functions` takes them
         self.fields: Fields = {}  # of the model output that the latest call returned, if it returned one
+        self.computed: Collection[str] = ()  # frozen parameters that the port does not hold, which count as constants
         self.left_out: Collection[str] = ()  # those that are not compared, beside those that hold no tensors
         self.arguments: dict[str, torch.Tensor] = {}  # of the latest run, by name
         fixed = {k: x for k, x in (self.state.weights | self.state.unstored).items() if not self.state.is_trained(k)}
-        self._has_rounded = any(is_rounded(x) for key, x in fixed.items() if key not in self.state.frozen)
+        self._has_rounded = any(
+            is_rounded(x) for key, x in fixed.items() if key not in self.state.frozen and not is_statistic(key)
+        )
         lowest = (float(x.min()) for x in fixed.values() if x.dtype.kind == "f" and x.size)
         self._low_buffers = {number for number in lowest if number <= MASKING}
 
@@ -112,8 +115,11 @@ class TorchRunner:
         functions.numbers |= self._masking_numbers(case)
         widens = wide and self._has_script
         operations = Operations(script, case.seed, jitter, capture.where, widens=widens, numbers=functions.numbers)
-        with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved():
-            calls, differentiable = self._load(case, precision, jitter)
+        with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved(), contextlib.ExitStack() as stack:
+            stack.callback(self.state.unload, operations.written, spare=not jitter)
+            calls, differentiable = self._load(case, precision, jitter, script.half)
+            if script.half and script.half.autocast:
+                stack.enter_context(torch.autocast("cpu", getattr(torch, str(precision))))
             if operations.recorder:
                 operations.recorder.start(self._roles(case))
             outside = generators.watching(self._generators, case.seed, script.luck)
@@ -123,7 +129,9 @@ class TorchRunner:
             run = Run(capture.tensors, capture.calls, operations.randomness.draws, operations.choices)
             run.selections, run.numbers = [choice.indices for choice in run.choices], set(functions.numbers)
             run.tensors |= {Slot(Kind.OUTPUT, name): snapshot(output) for name, output in outputs.items()}
-            run.tensors |= {Slot(Kind.STATE, key): value for key, value in self.state.after_call().items()}
+            run.tensors |= {
+                Slot(Kind.STATE, key): value for key, value in self.state.after_call(operations.written).items()
+            }
             if case.gradients and _runs_without_grad(outputs, functions):
                 run.no_gradients = "The reference runs under `no_grad`, so it has nothing to train"
             elif case.gradients:
@@ -134,7 +142,8 @@ class TorchRunner:
                 capture.finish()
         run.draws += [Draw(name, (), "") for name in used]
         run.notes, run.has_masked_rows = list(_notes(functions)), operations.masked_rows.found
-        run.has_rounded = functions.saw_rounded or self._has_rounded
+        run.has_rounded = functions.saw_rounded or self._has_rounded or bool(self.computed)
+        run.halves = functions.halves
         run.flow = operations.recorder.flow if operations.recorder else run.flow
         if watch := operations.watch:
             run.branches, run.operators, run.steps, run.work = watch.branches, watch.operators, watch.steps, watch.work
@@ -147,6 +156,7 @@ class TorchRunner:
     def _roles(self, case: Case) -> dict[str, tuple[torch.Tensor, Role]]:
         state = self.state
         weights = {key for key in state.tensors if key in state.trainable or key in state.frozen or is_statistic(key)}
+        weights.difference_update(self.computed)
         found = {key: (x, Role.WEIGHT if key in weights else Role.CONSTANT) for key, x in state.tensors.items()}
         is_data = {name: is_float_tensor(x) and name not in case.discrete for name, x in self.arguments.items()}
         return found | {name: (x, Role.DATA if is_data[name] else Role.INDEX) for name, x in self.arguments.items()}
@@ -160,23 +170,25 @@ class TorchRunner:
         return pass_on(self._call, self.module, *inputs.args, **inputs.kwargs)
 
     def _load(
-        self, case: Case, precision: Precision, jitter: Jitter | None
+        self, case: Case, precision: Precision, jitter: Jitter | None, half: Half | None
     ) -> tuple[Sequence[Inputs], dict[str, torch.Tensor]]:
-        def weight(key: str, value: np.ndarray) -> np.ndarray:
-            value = precision.cast(value)
+        def move(key: str, value: np.ndarray) -> np.ndarray:
             return jitter.start(value) if jitter and key in moved else value
 
         def argument(name: str, value: np.ndarray) -> torch.Tensor:
-            value = precision.cast(value)
+            kind = half.of_input(name) if half else precision
             if not is_inexact(value) or name in case.discrete:
-                return torch.tensor(value)
-            differentiable[name] = torch.tensor(jitter.start(value) if jitter else value, requires_grad=True)
+                return copy_in(kind, value)
+            differentiable[name] = copy_in(kind, jitter.start(kind.cast(value)) if jitter else value).requires_grad_()
             given.append(differentiable[name].clone())  # the module may write to its input
             return given[-1]
 
         differentiable: dict[str, torch.Tensor] = {}
         moved = self.state.trainable or self.state.frozen
-        given = [tensor for key, tensor in self.state.load(case.weights, weight).items() if key in moved]
+        tensors = self.state.load(
+            case.weights, half.of_weight if half else lambda key: precision, move if jitter else None
+        )
+        given = [tensor for key, tensor in tensors.items() if key in moved]
         pass_on(self.module.train, case.train)
         self.arguments = {name: argument(name, value) for name, value in case.arrays().items()}
         calls = case.map_arrays(lambda name, _: self.arguments[name])
@@ -229,14 +241,17 @@ def weighted_sum(value: torch.Tensor, cotangent: np.ndarray) -> torch.Tensor:
 
 @contextlib.contextmanager
 def torch_settings(precision: Precision, seed: int) -> Iterator[None]:
-    """Sets torch's default dtype and seed, and turns off oneDNN, which may multiply in bfloat16."""
-    mkldnn: Any = torch.backends.mkldnn
+    """Sets torch's default dtype and seed. It turns off oneDNN, which may multiply float32 numbers in bfloat16."""
+    mkldnn, cuda = cast(Any, torch.backends.mkldnn), torch.backends.cuda
     dtype, random_state, enabled = torch.get_default_dtype(), torch.get_rng_state(), mkldnn.enabled
-    torch.set_default_dtype(getattr(torch, str(precision)))
+    reduces = cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.set_default_dtype(getattr(torch, str(precision.carrier)))
     torch.default_generator.manual_seed(seed)
-    mkldnn.enabled = False
-    # Fused attention rebuilds its weights for the gradient from a rounded log-sum, so large scores make it inexact.
-    attention = sdpa_kernel(SDPBackend.MATH) if precision is Precision.FLOAT64 else contextlib.nullcontext()
+    mkldnn.enabled = enabled and precision.is_half
+    # Fused attention rebuilds its weights for the gradient from a rounded log-sum, so large scores make it inexact. In
+    # half precision it keeps its scores in float32, which no port that spells attention out is held to.
+    attention = sdpa_kernel(SDPBackend.MATH) if precision is not Precision.FLOAT32 else contextlib.nullcontext()
+    cuda.allow_fp16_bf16_reduction_math_sdp(True)
     try:
         with attention, quietly(), float32_limits(torch), torch.jit.optimized_execution(False):
             yield
@@ -244,6 +259,7 @@ def torch_settings(precision: Precision, seed: int) -> Iterator[None]:
         torch.set_default_dtype(dtype)
         torch.set_rng_state(random_state)
         mkldnn.enabled = enabled
+        cuda.allow_fp16_bf16_reduction_math_sdp(reduces)
 
 
 def _outputs(result: Any) -> dict[str, torch.Tensor]:
@@ -263,8 +279,6 @@ def _runs_without_grad(outputs: dict[str, torch.Tensor], functions: Functions) -
 def _notes(functions: Functions) -> Iterator[str]:
     if functions.casts:
         yield f"The reference asks for float32 in {some([place(path) for path in sorted(functions.casts)])}. {WIDENED}"
-    if functions.autocast:
-        yield "The reference runs under autocast. That was turned off, so half precision was not checked."
 
 
 def _generators_of(module: nn.Module) -> list[Any]:

@@ -2,17 +2,20 @@
 
 import collections
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from parity.core.arrays import snapshot, to_numpy
+from parity.core.arrays import snapshot, to_numpy, to_torch
 from parity.core.case import Arrays
+from parity.core.memory import Spare
+from parity.core.numerics import Precision
 from parity.weights_transfer import describe
 
+_LARGE = 2**14  # elements. A smaller parameter is always copied and compared.
 _CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict)
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 
@@ -35,7 +38,9 @@ class State:
         self._stored = stored
         self.tensors = {key: tensor for key, tensor in stored.items() if key not in self.aliases}
         self.tensors |= dict(outside.values())
-        values = {key: snapshot(source.get(key, tensor)) for key, tensor in self.tensors.items()}
+        values = {key: _kept(source.get(key, tensor), tensor) for key, tensor in self.tensors.items()}
+        halves = {key: Precision.half_named(tensor.dtype) for key, tensor in (self.tensors | stored).items()}
+        self.halves = {key: half for key, half in halves.items() if half}
         self.weights = {key: values[self.aliases.get(key, key)] for key in stored}
         self.unstored = {key: value for key, value in values.items() if key not in stored}
         ids = {id(parameter) for parameter in module.parameters()}
@@ -43,39 +48,76 @@ class State:
         self.trainable = {key for key, tensor in parameters.items() if tensor.requires_grad}
         self.frozen = set(parameters) - self.trainable
         self._saved = [(part, dict(vars(part)), _slots(part)) for part in module.modules()]
-        self._loaded: dict[str, np.ndarray] = {}
+        self._loaded: dict[
+            str, tuple[np.ndarray, torch.Tensor]
+        ] = {}  # each parameter's value, and the tensor made of it
+        self._spare = Spare()  # the same for the latest float64 run, less the parameters that it changed
+        self._parameters = parameters.keys()
 
     def is_trained(self, key: str) -> bool:
         return self.aliases.get(key, key) in self.trainable
 
-    def load(self, weights: Arrays, convert: Callable[[str, np.ndarray], np.ndarray]) -> dict[str, torch.Tensor]:
-        """Resets the module, fills each tensor with `convert(key, its value)`, and returns the tensors."""
+    def load(
+        self, weights: Arrays, type_of: Callable[[str], Precision], move: Callable[[str, np.ndarray], np.ndarray] | None
+    ) -> dict[str, torch.Tensor]:
+        """Resets the module, fills each tensor with its value in `type_of(key)`, and returns the tensors.
+
+        `move` changes each value first. Without it, a float64 copy that an earlier run left as it was is used again.
+        """
         for part, attributes, slots in self._saved:
             vars(part).clear()
             vars(part).update({name: _fresh(name, value) for name, value in attributes.items()})
             for held, tensors in slots:
                 held.clear()
                 held.update(tensors)
+        values = {**self.unstored, **self.weights, **weights}
+        if any(kept is not values[key] for key, (kept, _) in self._spare.items()):
+            self._spare.clear()
+        if move or not self._spare:
+            Spare.make_room(weights)
+        self._loaded = {}
         for key, tensor in self.tensors.items():
-            value = weights[key] if key in weights else self.weights.get(key, self.unstored.get(key))
-            assert value is not None
-            self._loaded[key] = convert(key, value)
-            filled = torch.tensor(self._loaded[key])
+            value, precision = values[key], type_of(key)
+            value = move(key, precision.cast(value)) if move else value
+            is_spared = key in self._parameters and precision is Precision.FLOAT64 and not move
+            filled = self._spare.pop(key)[1] if is_spared and key in self._spare else copy_in(precision, value)
+            self._loaded |= {key: (value, filled)} if key in self._parameters else {}
             tensor.grad = None
             tensor.data = filled if tensor.layout == torch.strided else filled.to_sparse(layout=tensor.layout)
         for alias, key in self.aliases.items():
             self._stored[alias].data = self.tensors[key].data
         return self.tensors
 
-    def after_call(self) -> dict[str, np.ndarray]:
-        """The stored buffers, and the parameters that the call itself changed, such as a codebook's."""
+    def after_call(self, written: Container[int]) -> dict[str, np.ndarray]:
+        """The stored buffers, and the parameters that the call itself changed, such as a codebook's.
+
+        `written` has the address of each memory that an operator wrote to.
+        """
         buffers = dict(self._module.named_buffers(remove_duplicate=False))
         found = {key: snapshot(buffers[key]) for key in self.tensors if key in buffers and key in self.weights}
         for key, parameter in self._module.named_parameters():
-            if key in self._loaded and not np.array_equal(to_numpy(parameter), self._loaded[key], equal_nan=True):
+            if key in self._loaded and not self._is_unchanged(key, parameter, written):
                 found[key] = snapshot(parameter)
-        self._loaded = {}
         return found
+
+    def unload(self, written: Container[int], *, spare: bool) -> None:
+        """Frees the parameters' memory. With `spare`, those that are unchanged are kept for the next run."""
+        for key, (value, filled) in self._loaded.items():
+            tensor = self.tensors[key]
+            if spare and filled.dtype is torch.float64 and self._is_unchanged(key, tensor, written):
+                self._spare[key] = value, filled
+            if tensor.layout == torch.strided and value.size > _LARGE:
+                tensor.data, tensor.grad = to_torch(self.weights.get(key, value)), None
+        for alias, key in self.aliases.items():
+            self._stored[alias].data = self.tensors[key].data
+        self._loaded = {}
+
+    def _is_unchanged(self, key: str, parameter: torch.Tensor, written: Container[int]) -> bool:
+        value, filled = self._loaded[key]
+        is_dense = parameter.layout == torch.strided and value.size > _LARGE
+        if is_dense and parameter.data_ptr() == filled.data_ptr() and filled.data_ptr() not in written:
+            return True
+        return np.array_equal(to_numpy(parameter), value.astype(to_numpy(filled).dtype), equal_nan=True)
 
     def take_gradients(self) -> dict[str, np.ndarray]:
         found = {}
@@ -84,6 +126,18 @@ class State:
                 found[key] = to_numpy(torch.zeros_like(tensor) if tensor.grad is None else tensor.grad)
                 tensor.grad = None
         return found
+
+
+def copy_in(precision: Precision, value: np.ndarray) -> torch.Tensor:
+    """A tensor with memory of its own."""
+    cast = precision.cast(value)
+    return to_torch(cast.copy() if np.may_share_memory(cast, value) else cast)
+
+
+def _kept(value: Any, tensor: torch.Tensor) -> np.ndarray:
+    """A large parameter is not copied, since nothing writes to it."""
+    is_shared = isinstance(tensor, nn.Parameter) and tensor.numel() > _LARGE and tensor.itemsize >= 4
+    return to_numpy(value) if is_shared else snapshot(value)
 
 
 def _slots(part: nn.Module) -> list[tuple[dict[str, Any], dict[str, Any]]]:

@@ -97,7 +97,9 @@ def compare_optimisers(
         session.note("optax computes in float32 here, as its schedules do, so its steps were judged in float32.")
 
     def first_difference(**edit: object) -> tuple[int, Difference] | None:
-        exact, rough = (TorchOptimiser(factory, start, precision, **edit) for precision in Precision)
+        exact, rough = (
+            TorchOptimiser(factory, start, precision, **edit) for precision in (Precision.FLOAT64, Precision.FLOAT32)
+        )
         for step, (gradients, actual) in enumerate(zip(history, ours, strict=True), 1):
             for found in _differences(start, exact.step(gradients), rough.step(gradients), actual, standard):
                 if not found.ok:

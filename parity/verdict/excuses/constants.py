@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.core.flows import Flow, Value
 from parity.core.numerics import Precision
-from parity.core.runs import Script
+from parity.core.runs import Script, is_statistic
 from parity.core.words import some
 from parity.matching.shared import pair_constants, unshared
 from parity.verdict.excuses.excuse import Hearing
@@ -26,7 +26,7 @@ def shared_constants(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]
     theirs, shared, names = Flow(), set[Value](), dict[str, None]()
     for _ in range(_ROUNDS if ours.operations else 0):
         theirs = expected.flow("constants") or Flow()
-        pairs = list(pair_constants(theirs, ours, half=sides.half is not None))
+        pairs = list(pair_constants(theirs, ours, half=bool(sides.half or verdict.survey.halves)))
         shared = shared.union(*({own, *others} for own, _, others in pairs))
         unequal = [(own, other, used) for own, other, used in pairs if not np.array_equal(own.elements, other)]
         if not (unequal and (again := expected.sharing([(own.elements, x) for own, x, _ in unequal]))):
@@ -38,14 +38,17 @@ def shared_constants(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]
     if not names:
         return verdict.but(unshared=_unshared(verdict, hearing, theirs, ours, shared)), False
     other = hearing.again(expected, verdict.numerics, Script(numbers=verdict.script.numbers))
-    note = f"A constant was rounded to float32 on one side, so both got the port's for the float64 check: {some(list(names))}."
+    note = f"Both sides got the port's value of a constant that one of them rounds: {some(list(names))}."
     left = _unshared(other, hearing, theirs, ours, shared) if other.mismatches else ()
     return other.but(unshared=left).noting(note), True
 
 
 def _unshared(verdict: Verdict, hearing: Hearing, theirs: Flow, ours: Flow, shared: set[Value]) -> tuple[str, ...]:
     """A constant of the reference's that the port holds is the same on both sides already."""
-    held, open_ones = hearing.sides.correspondence.weights.held, unshared(theirs, shared)
+    reference, runner = hearing.sides.reference.description, hearing.sides.reference.runner
+    learnt = {*reference.trainable, *reference.frozen, *filter(is_statistic, reference.weights)}
+    held = hearing.sides.correspondence.weights.held | learnt.difference(runner.computed if runner else ())
+    open_ones = [name for name in unshared(theirs, shared) if name not in held]
     paired = {name for value in theirs.constants() for name in value.rounded}.difference(open_ones)
     stored = [key for key in verdict.expected.rounded_constants(held) if key not in paired]
     named = {key for value in theirs.constants() for key in value.keys}

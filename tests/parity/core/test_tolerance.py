@@ -31,7 +31,10 @@ def test_a_gradient_that_is_exactly_zero_gets_the_rounding_of_the_largest():
 
 def test_float32_is_not_judged_where_the_reference_overflows_in_it():
     tolerance = Tolerance({OUTPUT: np.array([1e50])}, {OUTPUT: np.array([np.inf])})
-    assert [tolerance.covers(OUTPUT, precision) for precision in Precision] == [True, False]
+    assert [tolerance.covers(OUTPUT, precision) for precision in (Precision.FLOAT64, Precision.FLOAT32)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def check(pair, mode="eval", **options):
 IN_EVAL = {
     "epsilon": (
         lambda: layer(nn.LayerNorm(4), nnx.LayerNorm(4, rngs=RNGS)),
-        r"epsilon is 1e-06 in the port and 1e-05 in the reference; with 1e-06 on both sides they agree to \de-1[4-7]$",
+        r"epsilon is 1e-06 in the port and 1e-05 in the reference; make it 1e-05 in the port.* agree to \de-1[4-7]$",
     ),
     "epsilon in a formula": (
         lambda: plain(lambda x: x / (x.square() + 1e-5).sqrt(), lambda x: x / jnp.sqrt(x**2 + 2.5e-8)),

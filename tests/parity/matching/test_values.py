@@ -23,7 +23,7 @@ def aligned(theirs, ours, fits=None):
 
     expected = Expected(Case({}, (), "normal"), run(theirs), run(theirs))
     correspondence = Correspondence(WeightMap({}, dict), ValueMap(frozenset("a"), fits=fits or {}))
-    return align(expected, run(ours), {}, correspondence, Precision.FLOAT64)
+    return align(expected, run(ours), {}, correspondence, Precision.FLOAT64)[:2]
 
 
 @seeded()

@@ -44,7 +44,9 @@ def sides(reference, port, theirs=None, ours=None):
     def judge(declared):
         live = LiveReference(Torch(lambda m, x, _: reference(m, x), **theirs or {}), parity.Settings())
         module = Flax(lambda m, x, n: port(m, x, 1 + 10.0 ** -n.astype(x.dtype)), **ours or {})
-        return judge_for(Session(IN_FULL), live, module, parity.Settings(), Strictness(declared, not declared))
+        return judge_for(
+            Session(IN_FULL), live, module, parity.Settings(), Strictness(declared, not declared), [Inputs((), {})]
+        )
 
     def verdict(x, exponent=RIGHT, *, seed=0, probe="normal", mode="eval", numerics=FLOAT64, declared=False, on=None):
         own = on or judge(declared).fork()

@@ -97,7 +97,8 @@ class NnxAdapter:
         """The mode is set as users set it, by `train()` and `eval()` alone."""
         module = nnx.clone(self._module)
         pass_on(type(module).train if train else type(module).eval, module)
-        _set_precision(module, precision)
+        if not precision.is_half:  # such a run takes the port as it is
+            _set_precision(module, precision)
         graph, state = nnx.split(module)
         return graph, jax.tree.structure(state)
 

@@ -1,4 +1,4 @@
-"""Format 2: a JSON manifest that names every tensor. docs/recordings.md specifies it."""
+"""Formats 2 and 3: a JSON manifest that names every tensor. docs/recordings.md specifies them."""
 
 import json
 from collections import Counter
@@ -10,8 +10,9 @@ import numpy as np
 from parity.backends.recorded.container import Tensors
 from parity.backends.recorded.model import Foresight, RecordedExpected, RecordedReference, Recording
 from parity.backends.recorded.values import Lookup, decode, encode
-from parity.core.case import Arrays, Case, Inputs
-from parity.core.numerics import Precision
+from parity.core.case import Arrays, Case, Inputs, Returned
+from parity.core.flows import Held
+from parity.core.numerics import Half, Precision
 from parity.core.reference import Description, Expected, Rounding, Unjudged
 from parity.core.runs import Choice, Draw, Kind, Run, Slot
 
@@ -21,7 +22,7 @@ def dump(recording: Recording, **provenance: str) -> tuple[dict[str, str], Tenso
     parts = [_dump_part(part, str(number), tensors) for number, part in enumerate(recording.parts)]
     manifest = {"deviations": recording.deviations, "finding": recording.finding, "parts": parts}
     text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
-    metadata = {"format": "2", "port": recording.port, **provenance, "manifest": text}
+    metadata = {"format": "3", "port": recording.port, **provenance, "manifest": text}
     return metadata | {"sha256": tensors.checksum(metadata)}, tensors
 
 
@@ -50,6 +51,7 @@ def _dump_part(part: RecordedReference, prefix: str, tensors: Tensors) -> dict[s
         "aliases": reference.aliases,
         "constants": sorted(reference.exact),
         "frozen": sorted(reference.frozen),
+        "half": part.half and _dump_half(part.half),
         "cases": [_dump_case(expected, f"{prefix}/{n}", tensors) for n, expected in enumerate(part.answers)],
     }
 
@@ -65,7 +67,22 @@ def _parse_part(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedReferenc
         set(data.get("frozen", ())),
     )
     answers = [_parse_case(case, tensors, lookup) for case in data["cases"]]
-    return RecordedReference(decode(data["config"], tensors, lookup), reference, answers)
+    return RecordedReference(decode(data["config"], tensors, lookup), reference, answers, _parse_half(data.get("half")))
+
+
+def _dump_half(half: Half) -> dict[str, Any]:
+    return vars(half) | {
+        "precision": str(half.precision),
+        "weights": sorted(half.weights),
+        "inputs": sorted(half.inputs),
+    }
+
+
+def _parse_half(data: Any) -> Half | None:
+    if not data:
+        return None
+    names = {name: frozenset(data[name]) for name in ("weights", "inputs")}
+    return Half(**data | names | {"precision": Precision[data["precision"].upper()]})
 
 
 def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, Any]:
@@ -94,6 +111,11 @@ def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, A
         "state": _dump_state(case.weights, prefix, tensors),
         "args": encode(list(case.calls[0].args), f"{prefix}/args", tensors),
         "kwargs": encode(case.calls[0].kwargs, f"{prefix}/kwargs", tensors),
+        "later": [
+            encode([list(call.args), call.kwargs], f"{prefix}/later/{n}", tensors)
+            for n, call in enumerate(case.calls[1:])
+        ],
+        "passed_back": [each.path for each in case.passed_back],
         "discrete": sorted(case.discrete),
         "draws": [
             [d.family, d.shape, d.path, d.rate, d.span, put(f"draw/{n}", d.variate), matters]
@@ -109,6 +131,11 @@ def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, A
             for what, where in expected.unjudged._asdict().items()
         ],
         "rounded_constants": foresight.rounded_constants,
+        "half_errors": [
+            put(f"half/{n}", [each.get(slot, np.nan) for slot in exact.tensors])
+            for n, each in enumerate(foresight.half_errors)
+        ],
+        "held": foresight.held,
     }
 
 
@@ -120,7 +147,7 @@ def _parse_case(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedExpected
     ]
     cotangents = list(map(tensors.get, data["cotangents"]))
     runs, rounding = [], {}
-    for precision in Precision:
+    for precision in (Precision.FLOAT64, Precision.FLOAT32):
         own = data[str(precision)]
         values = {slot: tensors.get(name) for slot, name in zip(slots, own["tensors"], strict=True) if name}
         choices = [Choice(tensors.get(i), tensors.get(scores), ordered) for i, scores, ordered in own["choices"]]
@@ -130,7 +157,21 @@ def _parse_case(data: Any, tensors: Tensors, lookup: Lookup) -> RecordedExpected
             spreads, {slots[number] for number in own["singular"]}, own.get("refused", False)
         )
     inputs = Inputs(tuple(decode(data["args"], tensors, lookup)), decode(data["kwargs"], tensors, lookup))
-    case = Case(_parse_state(data["state"], tensors), (inputs,), discrete=frozenset(data["discrete"]), **data["case"])
-    foresight = Foresight(rounding, [draw[-1] for draw in data["draws"]], list(data["rounded_constants"]))
+    later = (decode(call, tensors, lookup) for call in data.get("later", ()))
+    case = Case(
+        _parse_state(data["state"], tensors),
+        (inputs, *(Inputs(tuple(args), kwargs) for args, kwargs in later)),
+        discrete=frozenset(data["discrete"]),
+        passed_back=tuple(Returned(tuple(path)) for path in data.get("passed_back", ())),
+        **data["case"],
+    )
+    errors = (zip(slots, tensors.get(name).tolist(), strict=True) for name in data.get("half_errors", ()))
+    foresight = Foresight(
+        rounding,
+        [draw[-1] for draw in data["draws"]],
+        list(data["rounded_constants"]),
+        [{slot: error for slot, error in each if not np.isnan(error)} for each in errors],
+        [Held(*each) for each in data.get("held", ())],
+    )
     unjudged = ({slots[n]: tensors.get(name) for n, name in each} for each in data.get("unjudged", ((), ())))
     return RecordedExpected(case, runs[0], runs[1], foresight, Unjudged(*unjudged))

@@ -1,0 +1,89 @@
+"""Keeps a check within the machine's memory. A copy of a large model's weights takes as much as all else together."""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import psutil
+
+# The most that a check takes for each parameter, with gradients and without, beside the user's two float32 models.
+BYTES_A_PARAMETER = {True: 52, False: 22}
+_GROUP = Path("/sys/fs/cgroup")
+_SMALL = 2**25  # bytes. A smaller cache is not worth emptying.
+
+
+def available() -> int:
+    """The bytes that this process can still take. A container may have a limit below the machine's."""
+    free = psutil.virtual_memory().available
+    limit = (_GROUP / "memory.max").read_text().strip() if (_GROUP / "memory.max").exists() else ""
+    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdigit() else free
+
+
+def too_large(parameters: int, gradients: bool) -> str | None:
+    """Says what would fit, if a check of this many parameters would not."""
+    free, needs = available(), {flag: parameters * size for flag, size in BYTES_A_PARAMETER.items()}
+    if needs[gradients] <= free:
+        return None
+    advice = f"With gradients=False it needs {needs[False] / 1e9:.1f} GB, which fits."
+    if needs[False] > free:
+        most = (f"{free / size:,.0f}" for size in BYTES_A_PARAMETER.values())
+        advice = "A model of {} parameters would fit, or {} with gradients=False. Try fewer layers.".format(*most)
+    return (
+        f"A check of {parameters:,} parameters needs about {needs[gradients] / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
+        f"are free. {advice}"
+    )
+
+
+class Spare(dict[Any, Any]):
+    """A cache that is emptied when other weights need the room."""
+
+    _all: ClassVar[list[weakref.ref["Spare"]]] = []
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._all[:] = [*(each for each in self._all if each() is not None), weakref.ref(self)]
+
+    @classmethod
+    def make_room(cls, weights: Mapping[str, np.ndarray]) -> None:
+        """To be called before a copy of `weights` is made."""
+        if sum(value.nbytes for value in weights.values()) > _SMALL:
+            for cache in (each() for each in cls._all):
+                (cache if cache is not None else {}).clear()
+
+
+class Remade(Mapping[str, np.ndarray]):
+    """The weights that `make` gives. Only the latest two sets are kept, and of large ones only one."""
+
+    _made: ClassVar[dict[int, tuple["Remade", Mapping[str, np.ndarray]]]] = {}
+
+    def __init__(self, make: Callable[[], Mapping[str, np.ndarray]]) -> None:
+        self._make = make
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return self._weights()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights())
+
+    def __len__(self) -> int:
+        return len(self._weights())
+
+    def _weights(self) -> Mapping[str, np.ndarray]:
+        if id(self) not in self._made:
+            self._forget()
+            weights = self._make()
+            self._forget()
+            self._made[id(self)] = self, weights
+        return self._made[id(self)][1]
+
+    @classmethod
+    def _forget(cls, keep: int = 1) -> None:
+        for number, (name, (_, weights)) in enumerate(reversed(list(cls._made.items()))):
+            if number >= keep or sum(value.nbytes for value in weights.values()) > _SMALL:
+                del cls._made[name]
+
+    @classmethod
+    def forget_all(cls) -> None:
+        cls._forget(keep=0)
