@@ -10,7 +10,7 @@ import psutil
 import typer
 
 SECTIONS = ("informer", "models", "predict", "memory", "scaling", "products", "gate", "harness", "saved")
-SECTIONS += ("examples", "planted")
+SECTIONS += ("examples", "planted", "checkpoints", "footprint", "gpu")
 
 
 def main(sections: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(SECTIONS)}.")] = None) -> None:

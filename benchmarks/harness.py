@@ -26,7 +26,7 @@ def run() -> Iterator[str]:
     yield row(f"`compare`, a masked transformer of two layers and {parameters:,.0f} parameters", duration(seconds))
 
 
-def _networks(width: int, depth: int) -> tuple[Any, Any]:
+def networks(width: int, depth: int) -> tuple[Any, Any]:
     import torch
     from flax import nnx
     from torch import nn
@@ -50,7 +50,7 @@ def _time(job: str, size: str) -> tuple[int, float]:
     from parity import assert_parity, transplant
 
     if size in SIZES:
-        (reference, port), inputs = _networks(*SIZES[size]), [torch.randn(2, 16, SIZES[size][0])]
+        (reference, port), inputs = networks(*SIZES[size]), [torch.randn(2, 16, SIZES[size][0])]
     else:
         from benchmarks.transformer import pair
 

@@ -118,7 +118,9 @@ def _compare(
         other = functools.partial(judge_for, Session(IN_FULL), live, port, moved, Strictness(), calls)
         judge = better_of(session, judge, other, cases.draw(example.specs[0], "normal", settings.modes[0], 0), note)
     specs: dict[str, Inputs] = {mode: _trainable(live, cases, example.specs[0], mode) for mode in settings.modes}
-    wanted = [(mode, probe) for mode in settings.modes for probe in (EXAMPLE, *(PROBES if probes else ()))]
+    has_floats = any(isinstance(leaf, Floats) for leaf in described(example.specs[0]).values())
+    others = PROBES if has_floats or cases.parameters else ["normal"]  # a probe only changes floats and drawn weights
+    wanted = [(mode, probe) for mode in settings.modes for probe in (EXAMPLE, *(others if probes else ()))]
     first = seed * (len(wanted) + 1)
     drawn = (cases.draw(specs[m], p, m, first + n) for n, (m, p) in enumerate(track(wanted, "cases")))
     session.run(judge, (Trial(_marked(case, specs[case.mode]), FULL, IfRefused.OUT_OF_SCOPE) for case in drawn))

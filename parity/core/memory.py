@@ -36,21 +36,27 @@ def too_large(parameters: int, gradients: bool) -> str | None:
     )
 
 
+def is_large(weights: Mapping[str, np.ndarray]) -> bool:
+    return sum(value.nbytes for value in weights.values()) > _SMALL
+
+
 class Spare(dict[Any, Any]):
-    """A cache that is emptied when other weights need the room."""
+    """A cache of what was made of some `weights`. It is emptied when a copy of large weights needs the room."""
 
     _all: ClassVar[list[weakref.ref["Spare"]]] = []
 
     def __init__(self) -> None:
         super().__init__()
+        self.weights: Mapping[str, np.ndarray] | None = None
         self._all[:] = [*(each for each in self._all if each() is not None), weakref.ref(self)]
 
-    @classmethod
-    def make_room(cls, weights: Mapping[str, np.ndarray]) -> None:
-        """To be called before a copy of `weights` is made."""
-        if sum(value.nbytes for value in weights.values()) > _SMALL:
-            for cache in (each() for each in cls._all):
-                (cache if cache is not None else {}).clear()
+    def turn_to(self, weights: Mapping[str, np.ndarray], *, alone: bool) -> None:
+        """Empties this cache for `weights`. If they are large, it empties those for other weights; or all, if `alone`."""
+        others = (each() for each in self._all) if is_large(weights) else ()
+        for cache in (self, *(each for each in others if each is not None and (alone or each.weights is not weights))):
+            cache.clear()
+            cache.weights = None
+        self.weights = weights
 
 
 class Remade(Mapping[str, np.ndarray]):
@@ -81,7 +87,7 @@ class Remade(Mapping[str, np.ndarray]):
     @classmethod
     def _forget(cls, keep: int = 1) -> None:
         for number, (name, (_, weights)) in enumerate(reversed(list(cls._made.items()))):
-            if number >= keep or sum(value.nbytes for value in weights.values()) > _SMALL:
+            if number >= keep or is_large(weights):
                 del cls._made[name]
 
     @classmethod

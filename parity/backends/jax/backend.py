@@ -227,12 +227,11 @@ class JaxBackend(Backend):
 
     def _arguments(self, case: Case, numerics: Numerics) -> list[Any]:
         precision, half = numerics.precision.carrier, numerics.half
-        if self._moved.get("weights") is not case.weights or self._moved["for"] != (precision, half, numerics.device):
-            self._moved.clear()
-            Spare.make_room(case.weights)
-            variables = self._variables(case.weights, precision, half)
-            self._moved |= {"weights": case.weights, "for": (precision, half, numerics.device), "variables": variables}
-        values = {**self._moved["variables"], **{path: precision.cast(x) for path, x in case.carried.items()}}
+        key = precision, half, numerics.device
+        if self._moved.weights is not case.weights or key not in self._moved:
+            self._moved.turn_to(case.weights, alone=True)
+            self._moved[key] = self._variables(case.weights, precision, half)
+        values = {**self._moved[key], **{path: precision.cast(x) for path, x in case.carried.items()}}
         inputs = ((half.of_input(name) if half else precision).cast(x) for name, x in case.arrays().items())
         return [*(values[path] for path in self._paths), *inputs, jax.random.key(0)]
 

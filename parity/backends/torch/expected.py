@@ -34,11 +34,17 @@ class LiveExpected(Expected):
     """Runs the case in both precisions, keeping the outputs of `layers`. Raises `Refused` if the reference raises."""
 
     def __init__(
-        self, runner: TorchRunner, case: Case, layers: Collection[str], script: Script, dont_care: Any = None
+        self,
+        runner: TorchRunner,
+        case: Case,
+        layers: Collection[str],
+        script: Script,
+        dont_care: Any = None,
+        exact: Run | None = None,
     ) -> None:
         self._runner, self._layers, self._numbers, self._dont_care = runner, layers, script.numbers, dont_care
         self._plain: Mapping[Slot, np.ndarray] = {}
-        exact = self._run(case, Precision.FLOAT64, dataclasses.replace(script, watch=True))
+        exact = exact or self._run(case, Precision.FLOAT64, dataclasses.replace(script, watch=True))
         if exact.no_gradients:
             case = dataclasses.replace(case, gradients=False)
         self.unjudged = Unjudged(self._undefined(case, exact), ignored_in(exact, case, dont_care))
@@ -71,8 +77,9 @@ class LiveExpected(Expected):
         return run.flow if run else None
 
     def sharing(self, constants: Sequence[tuple[np.ndarray, np.ndarray]]) -> Expected | None:
+        self._runner.constants = shared = {size: dict(each) for size, each in self._runner.constants.items()}
         for own, other in constants:
-            self._runner.constants.setdefault(own.size, {})[digest(own)] = other
+            shared.setdefault(own.size, {})[digest(own)] = other
         return self.with_numbers(self._numbers)
 
     def errors_in(self, half: Half, *, nearby: bool = False) -> Mapping[Slot, float] | None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import operator
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -50,12 +51,25 @@ class LiveReference(Reference):
         with refusing():
             self.runner = TorchRunner(module, settings.call_reference, example)
         exact, self.faults = make_exact(self.runner, settings)
+        self._layers: Collection[str] = ()  # those that the latest case asked for
+        self._glanced: tuple[tuple[Any, ...], Run] | None = None
         self._dont_care = settings.dont_care
         self.fixed_mode = _fixed_mode(module)
         self.description = _description(self.runner, exact)
 
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
-        return LiveExpected(self.runner, case, layers, Script(), self._dont_care)
+        """The glance that found a case acceptable serves as its float64 run, if that has nothing more to hold."""
+        known, self._glanced = self._glanced, None
+        is_known = (
+            known
+            and not case.gradients
+            and self._layers == layers
+            and all(map(operator.is_, known[0], self._facts(case)))
+        )
+        self._layers = layers
+        return LiveExpected(
+            self.runner, case, layers, Script(), self._dont_care, known[1] if known and is_known else None
+        )
 
     def visible_modules(self) -> Collection[str]:
         parts = self.runner.module.named_modules()
@@ -65,7 +79,23 @@ class LiveReference(Reference):
         """A single float64 run, with no gradients, that is watched for coverage."""
         with refusing():
             forward = dataclasses.replace(case, gradients=False)
-            return self.runner.run(forward, Precision.FLOAT64, Script(variates, watch=True))
+            run = self.runner.run(forward, Precision.FLOAT64, Script(variates, watch=True), self._layers)
+        self._glanced = None if variates else (self._facts(case), run)
+        return run
+
+    def _facts(self, case: Case) -> tuple[Any, ...]:
+        """All that a run depends on."""
+        runner = self.runner
+        return (
+            case.weights,
+            case.calls,
+            case.train,
+            case.seed,
+            case.discrete,
+            runner.around,
+            runner.left_out,
+            runner.constants,
+        )
 
     def users(self, case: Case) -> Mapping[str, Sequence[nn.Module]]:
         """For each input array, the modules that take it unchanged as their first argument."""

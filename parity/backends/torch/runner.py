@@ -9,9 +9,8 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import nn
-from torch.autograd.graph import allow_mutation_on_saved_tensors
+from torch.autograd.graph import allow_mutation_on_saved_tensors, get_gradient_edge
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import redispatch_function
 
 from parity.backends import generators
 from parity.backends.torch.capture import Capture
@@ -211,12 +210,13 @@ class TorchRunner:
         if not (terms := [term for term in terms if term.requires_grad]):
             return
         loss, self._is_backward = torch.stack(terms).sum(), True
+        start = [get_gradient_edge(loss)], [torch.ones_like(loss)]  # given the loss, torch would leave `functions`
         operations.repeat()
         is_watched = jitter or operations.recorder
         if not is_watched:  # torch's own derivatives neither draw nor select, and are quicker unwatched
             functions.around = lambda: operations
         with operations if is_watched else contextlib.nullcontext(), functions, self.around(self._capture.where):
-            pass_on(redispatch_function, torch.autograd.backward, (), (loss,), {})
+            pass_on(torch.autograd.backward, *start)
 
     def _enter(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         if self._is_backward:

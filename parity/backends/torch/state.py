@@ -71,16 +71,15 @@ class State:
                 held.clear()
                 held.update(tensors)
         values = {**self.unstored, **self.weights, **weights}
-        if any(kept is not values[key] for key, (kept, _) in self._spare.items()):
-            self._spare.clear()
-        if move or not self._spare:
-            Spare.make_room(weights)
+        if move or self._spare.weights is not weights or not self._spare:
+            self._spare.turn_to(weights, alone=bool(move) or weights is not self.weights)
         self._loaded = {}
         for key, tensor in self.tensors.items():
             value, precision = values[key], type_of(key)
             value = move(key, precision.cast(value)) if move else value
             is_spared = key in self._parameters and precision is Precision.FLOAT64 and not move
-            filled = self._spare.pop(key)[1] if is_spared and key in self._spare else copy_in(precision, value)
+            kept, filled = self._spare.pop(key, (None, None)) if is_spared else (None, None)
+            filled = filled if kept is value else copy_in(precision, value)
             self._loaded |= {key: (value, filled)} if key in self._parameters else {}
             tensor.grad = None
             tensor.data = filled if tensor.layout == torch.strided else filled.to_sparse(layout=tensor.layout)

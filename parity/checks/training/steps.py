@@ -33,7 +33,7 @@ _PLAIN_STEP = 0.01  # how far the weight with the largest gradient moves
 
 def train(session: Session, judge: Judge, settings: Settings, draw: Callable[[str, int], Case]) -> None:
     """Tells `session` what the steps show. `draw(mode, step)` gives each step its inputs and draws."""
-    if not (session.is_clean and (settings.optimizers or "train" in settings.modes)):
+    if not (session.is_clean and settings.gradients and (settings.optimizers or "train" in settings.modes)):
         return
     try:
         with blaming_user(lambda error: Refused(f"one raises {summarize(error)}")):
