@@ -1,0 +1,72 @@
+"""Replaces operations of a traced function by equal ones that XLA runs faster on a CPU, whichever layer made them."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend import core
+
+# An operation and the one after it, if any -> a function to call in the place of the first.
+Rule = Callable[[core.JaxprEqn, core.JaxprEqn | None], Callable[..., Any] | None]
+
+
+def rows_first(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
+    """aᵀ b, which is the gradient of a dense layer's weights, with the transposition done beforehand.
+
+    XLA's fast kernels take the left matrix only by rows. If the result is transposed next, XLA computes bᵀ a.
+    """
+    if step.primitive is not core.primitives.dot_general_p:
+        return None
+    shapes = [each.aval.shape for each in step.invars]
+    if step.params["dimension_numbers"] != (((0,), (0,)), ((), ())) or any(len(s) != 2 or 1 in s for s in shapes):
+        return None
+
+    def product(a: jax.Array, b: jax.Array) -> jax.Array:
+        rows = jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)
+        return step.primitive.bind(rows, b, **step.params | {"dimension_numbers": (((1,), (0,)), ((), ()))})
+
+    flipped = following and following.primitive is core.primitives.transpose_p and following.invars == step.outvars
+    return (lambda a, b: product(b, a).T) if flipped else product
+
+
+def masks_once(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
+    """A dropout mask, stored. XLA would hash its random numbers again in each pass that reads it."""
+    if step.params.get("name") != "_bernoulli":
+        return None
+    return lambda *arguments: jax.lax.optimization_barrier(step.primitive.bind(*arguments, **step.params))
+
+
+RULES: tuple[Rule, ...] = (rows_first, masks_once)
+
+
+def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` of nests of arrays, with `RULES` applied to all its operations, inside loops too."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = core.jaxpr_as_fun(_rewrite(traced))(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return run
+
+
+def _rewrite(value: Any) -> Any:
+    """A jaxpr, or a parameter of an operation. One that no rule touches is returned itself, for JAX's caches."""
+    if isinstance(value, core.ClosedJaxpr):
+        return value if (jaxpr := _rewrite(value.jaxpr)) is value.jaxpr else core.ClosedJaxpr(jaxpr, value.consts)
+    if not isinstance(value, core.Jaxpr):
+        return value
+    steps = [_rewrite_step(*pair) for pair in itertools.zip_longest(value.eqns, value.eqns[1:])]
+    return value if all(new is old for new, old in zip(steps, value.eqns, strict=True)) else value.replace(eqns=steps)
+
+
+def _rewrite_step(step: core.JaxprEqn, following: core.JaxprEqn | None) -> core.JaxprEqn:
+    for rule in RULES:
+        if replacement := rule(step, following):
+            (call,) = jax.make_jaxpr(jax.jit(replacement))(*(each.aval for each in step.invars)).eqns
+            return call.replace(invars=step.invars, outvars=step.outvars)
+    changed = {name: new for name, old in step.params.items() if (new := _rewrite(old)) is not old}
+    return step.replace(params=step.params | changed) if changed else step
