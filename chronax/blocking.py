@@ -3,6 +3,8 @@
 A block's activations stay in a CPU's cache, and each core can take blocks of its own.
 """
 
+import collections
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -37,8 +39,10 @@ def needs_whole_batch(model: nnx.Module) -> bool:
 
 
 def default_threads() -> int:
-    """One for each core of a CPU. An accelerator runs one call at a time."""
-    return (os.cpu_count() or 1) if jax.default_backend() == "cpu" else 1
+    """One for each core of a CPU that this process may use. An accelerator runs one call at a time."""
+    if jax.default_backend() != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_blocks(
@@ -87,12 +91,33 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: in
         settings.jax_default_device,
     )
 
-    def run(item: Any) -> Any:
-        with jax.enable_x64(wide), jax.default_matmul_precision(precision), jax.default_device(device):
-            return jax.block_until_ready(function(item))
+    waiting, results = collections.deque(enumerate(items)), {}
 
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(run, items))
+    def work() -> None:
+        with jax.enable_x64(wide), jax.default_matmul_precision(precision), jax.default_device(device):
+            while waiting:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:  # another thread took the last one
+                    return
+                try:
+                    results[index] = jax.block_until_ready(function(item))
+                except BaseException:
+                    waiting.clear()
+                    raise
+
+    helpers = [_helpers(threads - 1).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():  # one that never started has nothing left to do
+            helper.result()
+    return [results[index] for index in range(len(items))]
+
+
+@functools.cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    """Threads that are kept, because starting one takes as long as a small block."""
+    return ThreadPoolExecutor(count, thread_name_prefix="chronax")
 
 
 def _product_sizes(jaxpr: Any) -> Iterator[int]:

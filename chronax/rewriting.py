@@ -11,34 +11,48 @@ from jax.extend import core
 # An operation and the one after it, if any -> a function to call in the place of the first.
 Rule = Callable[[core.JaxprEqn, core.JaxprEqn | None], Callable[..., Any] | None]
 
+_COLUMNS_FIRST, _ROWS_FIRST = ((((axis,), (0,)), ((), ())) for axis in (0, 1))
+_SMALL = 50_000  # values, which stay in the cache
+_stored = jax.lax.optimization_barrier  # XLA neither fuses nor reorders operations across it
+
 
 def rows_first(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
     """aᵀ b, which is the gradient of a dense layer's weights, with the transposition done beforehand.
 
-    XLA's fast kernels take the left matrix only by rows. If the result is transposed next, XLA computes bᵀ a.
+    XLA's fast kernels take the left matrix only by rows. It is computed as (bᵀ a)ᵀ if that moves fewer values.
     """
-    if step.primitive is not core.primitives.dot_general_p:
+    if step.primitive is not core.primitives.dot_general_p or step.params["dimension_numbers"] != _COLUMNS_FIRST:
         return None
-    shapes = [each.aval.shape for each in step.invars]
-    if step.params["dimension_numbers"] != (((0,), (0,)), ((), ())) or any(len(s) != 2 or 1 in s for s in shapes):
+    left, right, result = (each.aval for each in (*step.invars, *step.outvars))
+    if any(each.ndim != 2 or 1 in each.shape for each in (left, right)):
         return None
 
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
-        rows = jax.lax.optimization_barrier(jax.lax.optimization_barrier(a).T)
-        return step.primitive.bind(rows, b, **step.params | {"dimension_numbers": (((1,), (0,)), ((), ()))})
+        return _stored(step.primitive.bind(_stored(_stored(a).T), b, **step.params | {"dimension_numbers": _ROWS_FIRST}))
 
-    flipped = following and following.primitive is core.primitives.transpose_p and following.invars == step.outvars
-    return (lambda a, b: product(b, a).T) if flipped else product
+    undone = following and following.primitive is core.primitives.transpose_p and following.invars == step.outvars
+    swap = right.size + (-result.size if undone else result.size) < left.size
+    return (lambda a, b: product(b, a).T) if swap else product
 
 
 def masks_once(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
     """A dropout mask, stored. XLA would hash its random numbers again in each pass that reads it."""
     if step.params.get("name") != "_bernoulli":
         return None
-    return lambda *arguments: jax.lax.optimization_barrier(step.primitive.bind(*arguments, **step.params))
+    return lambda *arguments: _stored(step.primitive.bind(*arguments, **step.params))
 
 
-RULES: tuple[Rule, ...] = (rows_first, masks_once)
+def outer_products_apart(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
+    """A small product with one feature, stored. Fused into the gates of a recurrent cell, it is not vectorised."""
+    if step.primitive is not core.primitives.dot_general_p or step.outvars[0].aval.size > _SMALL:
+        return None
+    (summed, _), _ = step.params["dimension_numbers"]
+    if [step.invars[0].aval.shape[axis] for axis in summed] != [1]:
+        return None
+    return lambda a, b: _stored(step.primitive.bind(a, b, **step.params))
+
+
+RULES: tuple[Rule, ...] = (rows_first, masks_once, outer_products_apart)
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -62,7 +62,10 @@ class BatchNorm(nnx.Module):
         if count < 2:
             raise ValueError(f"BatchNorm needs more than one value a channel to train, got an input of {x.shape}.")
         mean, variance = moments(x, tuple(range(x.ndim - 1)))
+        self._track(mean, variance, count)
+        return mean, variance
+
+    def _track(self, mean: jax.Array, variance: jax.Array, count: int) -> None:
         for running, seen in ((self.mean, mean), (self.var, variance * (count / (count - 1)))):
             blend = (1 - self.momentum) * running[...] + self.momentum * jax.lax.stop_gradient(seen.ravel())
             running[...] = blend.astype(running.dtype)
-        return mean, variance

@@ -1,13 +1,18 @@
 """The gradient of a batch's mean loss, summed over blocks of windows. Each block makes draws of its own.
 
-A BatchNorm joins all the windows, so the model is cut there, into z = before(x), y = norm(z) and loss = after(x, y).
-Only the norm sees the whole batch. The chain rule then runs back through `after`, the norm and `before` in turn. Each
-stage traces the whole model, and XLA drops the part that the stage does not need.
+A BatchNorm joins all the windows through its mean and variance, so the model is cut at the norm's input z:
+
+1. `before` gives z, and each window's moments, from which the batch's follow.
+2. `after` gives the loss, and its slopes in z and in the batch's moments.
+3. `before_back` carries both slopes back to the weights that made z.
+
+Each stage traces the whole model, and XLA drops the part that the stage does not need.
 """
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +21,18 @@ from flax import nnx
 
 from chronax import blocking
 from chronax.compiling import Compiled
-from chronax.layers import BatchNorm
+from chronax.layers.norms import BatchNorm, moments
 from chronax.layers.threefry import fused
-from chronax.training.objective import Gradient, Leaves, Objective, Variables, state_of
+from chronax.training.objective import Gradient, Leaves, Objective, Variables
+
+Moments = tuple[jax.Array, jax.Array]  # a mean and a variance
+
+
+class Cut(NamedTuple):
+    """What the norm reads: a block's z, and the whole batch's moments. It also holds the slopes in those."""
+
+    z: jax.Array
+    moments: Moments
 
 
 class BlockedGradient:
@@ -30,13 +44,12 @@ class BlockedGradient:
         joined = {path[:-1] for path, _ in nnx.to_flat_state(nnx.state(model, nnx.BatchStat))}
         self.applies = len(norms) <= 1 and joined == norms.keys() and not blocking.needs_whole_batch(model)
         self._cut = bool(norms)
-        stages = self._before, self._norm, self._after, self._norm_back, self._before_back
-        self._stages = [Compiled(stage) for stage in stages]
+        self._stages = [Compiled(stage) for stage in (self._before, self._after, self._before_back)]
 
     def block_size(self, variables: Variables, batch: Any, wanted: int | None) -> int:
         """`wanted`, or what suits the cache. It is the whole batch unless the norm, if any, gets one row a window."""
         count = blocking.count_windows(batch)
-        traced, (losses, _, inputs) = jax.make_jaxpr(self._call, return_shape=True)(variables, batch, None)
+        traced, (losses, _, inputs) = jax.make_jaxpr(self._call, return_shape=True)(variables, batch)
         if not losses.ndim:
             return count
         if len(losses) != count:
@@ -50,20 +63,24 @@ class BlockedGradient:
         count = blocking.count_windows(batch)
         threads = min(self._threads, -(-count // size))
         rows = list(np.arange(count + -count % (threads * size), dtype=np.int32).reshape(threads, -1, size))
-        before, norm, after, norm_back, before_back = self._stages
+        before, after, before_back = (functools.partial(stage, variables, batch) for stage in self._stages)
 
-        def in_threads(stage: Callable[..., Any], *given: Any) -> list[Any]:
-            return blocking.in_threads(functools.partial(stage, variables, batch, *given), rows, threads)
+        def in_threads(stage: Callable[[int], Any]) -> Any:
+            return zip(*blocking.in_threads(stage, range(threads), threads), strict=True)
 
-        z = in_threads(before) if self._cut else None
-        shares, dy = zip(*in_threads(after, z and norm(variables, batch, z)), strict=True)
         if not self._cut:
+            shares, _ = in_threads(lambda thread: after(rows[thread], None, None))
             return list(shares)
-        share, dz = norm_back(variables._replace(state=shares[0].state), batch, z, dy)
-        return [share, *shares, *(share for share, _ in in_threads(before_back, dz))]
+        z, by_window = in_threads(lambda thread: before(rows[thread]))
+        shares, slopes = in_threads(lambda thread: after(rows[thread], z[thread], by_window))
+        dz, by_block = zip(*slopes, strict=True)
+        earlier, _ = in_threads(lambda thread: before_back(rows[thread], dz[thread], by_window, by_block))
+        return [*shares, *earlier]
 
-    def _call(self, variables: Variables, batch: Any, y: jax.Array | None) -> tuple[jax.Array, Leaves, Leaves]:
-        """The losses, the state and the norm's inputs, where the norm returns `y`."""
+    def _call(
+        self, variables: Variables, batch: Any, cut: Cut | None = None, count: int = 0
+    ) -> tuple[jax.Array, Leaves, Leaves]:
+        """The losses, the state and the norm's inputs. With `cut`, the norm reads that, as a part of `count` windows."""
         inputs = []
 
         class StandIn(BatchNorm):
@@ -71,75 +88,93 @@ class BlockedGradient:
                 if self.use_running_average if use_running_average is None else use_running_average:
                     return super().__call__(x, use_running_average=True)
                 inputs.append(x)
-                return x if y is None else y
+                return x if cut is None else super().__call__(cut.z, use_running_average=False)
 
-        def cut(model: nnx.Module) -> None:
+            def _observe(self, x: jax.Array) -> Moments:
+                assert cut is not None
+                self._track(*cut.moments, count * math.prod(x.shape[1:-1]))
+                return cut.moments
+
+        def replace_norm(model: nnx.Module) -> None:
             for norm in _norms(model).values():
                 object.__setattr__(norm, "__class__", StandIn)
 
-        return *self._objective(variables, batch, cut), inputs
+        return *self._objective(variables, batch, replace_norm), inputs
 
-    def _before(self, variables: Variables, batch: Any, rows: jax.Array) -> jax.Array:
-        return jax.lax.map(lambda block: self._call(*_block(variables, (batch, None), block))[2][0], rows)
+    def _before(self, variables: Variables, batch: Any, rows: jax.Array) -> tuple[jax.Array, Moments]:
+        def read(block: jax.Array) -> tuple[jax.Array, Moments]:
+            (z,) = self._call(*_block(variables, batch, block))[2]
+            return z, moments(_by_window(z), 1)
 
-    def _norm(self, variables: Variables, batch: Any, z: Leaves) -> jax.Array:
-        (norm,) = _norms(self._objective.model(variables)).values()
-        return norm(_joined(z, batch))
+        return jax.lax.map(read, rows)
 
-    def _after(self, variables: Variables, batch: Any, y: jax.Array | None, rows: jax.Array) -> tuple[Gradient, Any]:
-        def losses(own: Variables, block: Any, y: jax.Array | None) -> tuple[jax.Array, Leaves]:
-            values, state, _ = self._call(own, block, y)
-            return values / blocking.count_windows(batch), state
+    def _after(
+        self, variables: Variables, batch: Any, rows: jax.Array, z: jax.Array | None, by_window: Any
+    ) -> tuple[Gradient, Any]:
+        count = blocking.count_windows(batch)
 
-        return _sum_over_blocks(losses, variables, batch, y, rows)
+        def losses(own: Variables, block: Any, cut: Cut | None) -> tuple[jax.Array, Leaves]:
+            values, state, _ = self._call(own, block, cut, count)
+            return values / count, state
 
-    def _norm_back(self, variables: Variables, batch: Any, z: Leaves, dy: Leaves) -> tuple[Gradient, jax.Array]:
-        def normalise(params: Leaves, z: jax.Array) -> tuple[jax.Array, Leaves]:
-            model = self._objective.model(variables._replace(params=params))
-            (norm,) = _norms(model).values()
-            return norm(z), state_of(model)
+        if z is None:
+            return _sum_over_blocks(losses, variables, batch, rows, None)
+        for_each_block = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(z), *x.shape)), _pooled(by_window, count))
+        return _sum_over_blocks(losses, variables, batch, rows, Cut(z, for_each_block))
 
-        _, pull_back, state = jax.vjp(normalise, variables.params, _joined(z, batch), has_aux=True)
-        slopes, dz = pull_back(_joined(dy, batch))
-        return Gradient(jnp.zeros(()), slopes, state), dz
+    def _before_back(
+        self, variables: Variables, batch: Any, rows: jax.Array, dz: jax.Array, by_window: Any, by_block: Any
+    ) -> tuple[Gradient, None]:
+        count = blocking.count_windows(batch)
+        mean, _ = _pooled(by_window, count)
+        d_mean, d_variance = (jnp.concatenate(parts).sum(0) for parts in zip(*by_block, strict=True))
 
-    def _before_back(self, variables: Variables, batch: Any, dz: jax.Array, rows: jax.Array) -> tuple[Gradient, None]:
         def effects(own: Variables, block: Any, dz: jax.Array) -> tuple[jax.Array, Leaves]:
-            (z,) = self._call(own, block, None)[2]
-            return jax.lax.collapse(z * dz, 1).sum(1), []
+            """The slope in z of this is the loss's. The variance has no slope in the mean, which is its minimum."""
+            (z,) = self._call(own, block)[2]
+            through_moments = (d_mean * z + d_variance * jnp.square(z - mean)) / (count * math.prod(z.shape[1:-1]))
+            return jax.lax.collapse(z * dz + through_moments, 1).sum(1), []
 
-        share, _ = _sum_over_blocks(effects, variables, batch, dz, rows)
+        share, _ = _sum_over_blocks(effects, variables, batch, rows, dz)
         return share._replace(loss=jnp.zeros(())), None
 
 
 def _sum_over_blocks(
-    function: Callable[..., tuple[jax.Array, Leaves]], variables: Variables, batch: Any, given: Any, rows: jax.Array
+    function: Callable[..., tuple[jax.Array, Leaves]], variables: Variables, batch: Any, rows: jax.Array, given: Any
 ) -> tuple[Gradient, Any]:
-    """Sums `function(variables, batch, given)`, a value a window. It also returns the gradient of `given`, by block."""
+    """Sums `function(variables, windows, part)`, a value a window. `given` and its gradient have a part a block."""
 
-    def add(total: Leaves, block: jax.Array) -> tuple[Leaves, Any]:
-        own, windows, part = _block(variables, (batch, given), block)
+    def add(total: Leaves, item: tuple[jax.Array, Any]) -> tuple[Leaves, Any]:
+        block, part = item
+        own, windows = _block(variables, batch, block)
 
         def summed(params: Leaves, part: Any) -> tuple[jax.Array, Leaves]:
             values, state = function(own._replace(params=params), windows, part)
             return values.sum(where=block < blocking.count_windows(batch)), state
 
         (value, state), (slopes, onward) = jax.value_and_grad(summed, (0, 1), has_aux=True)(own.params, part)
-        return jax.tree.map(jnp.add, total, slopes), (value, state, onward)
+        # Without the barrier XLA computes the slope in the loop that stacks it, which it does not vectorise.
+        return jax.tree.map(jnp.add, total, slopes), (value, state, jax.lax.optimization_barrier(onward))
 
-    slopes, (values, states, onward) = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, variables.params), rows)
+    start = jax.tree.map(jnp.zeros_like, variables.params)
+    slopes, (values, states, onward) = jax.lax.scan(add, start, (rows, given))
     return Gradient(values.sum(), slopes, [leaf[0] for leaf in states]), onward
 
 
-def _block(variables: Variables, arrays: tuple[Any, Any], rows: jax.Array) -> tuple[Variables, Any, Any]:
+def _block(variables: Variables, batch: Any, rows: jax.Array) -> tuple[Variables, Any]:
     keys = [jax.random.fold_in(fused(key), rows[0]) for key in variables.keys]
-    first, second = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), arrays)
-    return variables._replace(keys=keys), first, second
+    return variables._replace(keys=keys), jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), batch)
 
 
-def _joined(shares: Leaves, batch: Any) -> jax.Array:
-    """`[B, ...]`, from each thread's `[blocks, size, ...]`."""
-    return jax.lax.collapse(jnp.concatenate(shares), 0, 2)[: blocking.count_windows(batch)]
+def _by_window(z: jax.Array) -> jax.Array:
+    return z.reshape(len(z), -1, z.shape[-1])
+
+
+def _pooled(by_window: list[Moments], count: int) -> Moments:
+    """The moments `[C]` of `count` windows, from each thread's `[blocks, size, 1, C]`."""
+    means, variances = (jax.lax.collapse(jnp.concatenate(parts), 0, 3)[:count] for parts in zip(*by_window, strict=True))
+    mean, spread = moments(means, 0)
+    return mean[0], spread[0] + variances.mean(0)
 
 
 def _norms(model: nnx.Module) -> dict[tuple[Any, ...], BatchNorm]:
