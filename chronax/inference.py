@@ -1,5 +1,6 @@
 """A model's forward pass in eval mode, compiled, for any number of windows."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -29,12 +30,14 @@ class Forward:
         at_least(1, threads=self.threads, block=1 if block is None else block)
         graph, state = nnx.split(model)
         self._leaves, structure = jax.tree.flatten(state)
-        self._compiled, self._sizes = _compiled(graph, structure)
-        self._block, self._whole = block, blocking.needs_whole_batch(model)
+        self._architecture, self._block = _architecture(graph, structure), block
+        if self._architecture.is_split is None:
+            self._architecture.is_split = not blocking.needs_whole_batch(_in_eval_mode(model))
+        self.is_split = self._architecture.is_split
 
     def __call__(self, windows: Any, seed: int = 0) -> jax.Array:
         """`seed` decides the draws of a model that makes some in eval mode, as the Informer does."""
-        if self._whole or (size := self.block_size(windows)) >= blocking.count_windows(windows):
+        if not self.is_split or (size := self.block_size(windows)) >= blocking.count_windows(windows):
             return self.whole(windows, seed)
         return jnp.asarray(
             blocking.map_blocks(lambda part: self.whole(part, seed), windows, size, threads=self.threads)
@@ -42,23 +45,22 @@ class Forward:
 
     def whole(self, windows: Any, seed: int = 0) -> jax.Array:
         """The same, as one block."""
-        return self._compiled(self._leaves, windows, np.uint32(seed % 2**32))
+        return self._architecture.compiled(self._leaves, windows, np.uint32(seed % 2**32))
 
     def block_size(self, windows: Any) -> int:
         """How many of `windows` run together."""
         if self._block:
             return self._block
-        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(windows))
-        if shapes not in self._sizes:
-            traced = self._compiled.plain.trace(self._leaves, windows, np.uint32(0)).jaxpr
-            self._sizes[shapes] = blocking.block_size(traced, blocking.count_windows(windows))
-        return self._sizes[shapes]
+        shapes, sizes = tuple(leaf.shape for leaf in jax.tree.leaves(windows)), self._architecture.block_sizes
+        if shapes not in sizes:
+            traced = self._architecture.compiled.plain.trace(self._leaves, windows, np.uint32(0)).jaxpr
+            sizes[shapes] = blocking.block_size(traced, blocking.count_windows(windows))
+        return sizes[shapes]
 
 
 def evaluate(model: nnx.Module, windows: Any, key: jax.Array) -> jax.Array:
     """`model(windows)` in eval mode and full precision, drawing from `key` and changing nothing."""
-    copy: Any = nnx.clone(model)
-    copy.eval()
+    copy = _in_eval_mode(model)
     reseed(copy, fused(key))
     with jax.default_matmul_precision("highest"):
         return copy(windows)
@@ -72,11 +74,26 @@ def reseed(module: nnx.Module, key: jax.Array) -> None:
         stream.count.set_value(jnp.zeros((), jnp.uint32))
 
 
+def _in_eval_mode(model: nnx.Module) -> Any:
+    copy = nnx.clone(model)
+    copy.eval()
+    return copy
+
+
+@dataclasses.dataclass
+class _Architecture:
+    """What all models with one graph share, whatever their weights."""
+
+    compiled: Compiled
+    is_split: bool | None = None
+    block_sizes: dict[Any, int] = dataclasses.field(default_factory=dict)  # by the shapes of the windows
+
+
 @functools.lru_cache(maxsize=64)
-def _compiled(graph: nnx.GraphDef, structure: Any) -> tuple[Compiled, dict[Any, int]]:
-    """An architecture's function and its block sizes. The state is a flat list, which costs a call the least."""
+def _architecture(graph: nnx.GraphDef, structure: Any) -> _Architecture:
+    """The state is a flat list, which costs a call the least."""
 
     def forward(leaves: list[jax.Array], windows: Any, seed: jax.Array) -> jax.Array:
         return evaluate(nnx.merge(graph, jax.tree.unflatten(structure, leaves)), windows, jax.random.key(seed))
 
-    return Compiled(forward), {}
+    return _Architecture(Compiled(forward))

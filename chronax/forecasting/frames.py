@@ -21,12 +21,13 @@ def read_panel(schema: Schema, df: Frame, static_df: Frame | None, *, reach: int
     """Sorted, checked and encoded. Only the last `reach` rows of a series will be read, or all, to train, if `None`."""
     keys = [schema.id_col, schema.time_col]
     table = select(df, "df", [*keys, *schema.temporal], [MASK, WEIGHT] if reach is None else [MASK])
-    ids, numbered = _keys(schema, table, "df")
-    bounds = np.append(0, ufp.counts_by_id(numbered, "series")["counts"].to_numpy().cumsum())
+    ids, codes, times = _keys(schema, table, "df")
+    bounds = np.append(0, np.bincount(codes).cumsum())
+    numbered = pd.DataFrame({"series": codes, "tick": _ticks(times)}, copy=False)
     order = ufp.maybe_compute_sort_indices(numbered, "series", "tick")
     in_order = slice(None) if order is None else order
-    times = pd.Index(table[schema.time_col])[in_order]
-    columns = {name: _numbers(schema, table[name])[in_order] for name in table.columns.drop(keys)}
+    times = times[in_order]
+    columns = {name: _numbers(schema, table[name])[in_order] for name in table.columns if name not in keys}
     columns.setdefault(MASK, np.ones(len(table), np.float32))
     panel = Panel(
         ids,
@@ -49,8 +50,7 @@ def read_future(schema: Schema, futr_df: Frame | None, panel: Panel, times: pd.I
     if futr_df is None:
         raise ValueError(f"The model reads the future values of {list(schema.futr)}. Pass them as futr_df.")
     table = select(futr_df, "futr_df", [schema.id_col, schema.time_col, *schema.futr])
-    ids, numbered = _keys(schema, table, "futr_df")
-    codes, given_times = numbered["series"].cat.codes.to_numpy(), pd.Index(table[schema.time_col])
+    ids, codes, given_times = _keys(schema, table, "futr_df")
     if len({getattr(each, "tz", None) is None for each in (times, given_times)}) > 1:
         raise ValueError(f"The times of the series are {times.dtype}, and those of futr_df are {given_times.dtype}.")
     series = np.arange(len(panel.ids)).repeat(len(times) // len(panel.ids))
@@ -72,8 +72,8 @@ def read_future(schema: Schema, futr_df: Frame | None, panel: Panel, times: pd.I
     return future
 
 
-def _keys(schema: Schema, table: pd.DataFrame, label: str) -> tuple[pd.Index, pd.DataFrame]:
-    """The sorted ids, and each row's `series` and `tick`. utilsforecast is far quicker on these than on text."""
+def _keys(schema: Schema, table: pd.DataFrame, label: str) -> tuple[pd.Index, np.ndarray, pd.Index]:
+    """The sorted ids, each row's place among them, and its time. Numbers are far quicker to sort than text."""
     codes, ids = table[schema.id_col].factorize(sort=True)
     times, counted = pd.Index(table[schema.time_col]), schema.freq.counted
     if not (pd.api.types.is_integer_dtype(times) if counted else pd.api.types.is_datetime64_any_dtype(times)):
@@ -84,8 +84,7 @@ def _keys(schema: Schema, table: pd.DataFrame, label: str) -> tuple[pd.Index, pd
         raise ValueError(
             f"{label} has a row with no id or no time: {place(table[schema.id_col].iloc[row], times[row])}."
         )
-    series = pd.Categorical.from_codes(codes, range(len(ids)), validate=False)
-    return ids, pd.DataFrame({"series": series, "tick": _ticks(times)}, copy=False)
+    return ids, codes, times
 
 
 def _ticks(times: pd.Index) -> np.ndarray:

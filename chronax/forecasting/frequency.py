@@ -54,10 +54,20 @@ class Frequency:
 
     def following(self, times: pd.Index, h: int) -> pd.Index:
         """The h times after each of `times`, `[len(times) · h]`."""
+        if (length := self._length(times)) is not None:
+            return times.repeat(h) + np.tile(np.arange(1, h + 1) * length, len(times))
         codes, distinct = times.factorize()
         if isinstance(self.step, str):
             last = pl.from_pandas(distinct.to_series())
             found = ufp.make_future_dataframe(last, last, self.step, h)["ds"].to_pandas()
         else:
-            found = ufp.make_future_dataframe(pd.Series(range(len(distinct))), distinct, self.step, h)["ds"]
+            found = ufp.time_ranges(ufp.offset_times(distinct, self.step, 1), self.step, h)
         return pd.Index(found).astype(times.dtype)[(h * codes[:, None] + np.arange(h)).ravel()]
+
+    def _length(self, times: pd.Index) -> np.timedelta64 | None:
+        """A step in the unit of `times`, if all are equally long. With a time zone, days are not."""
+        is_plain = isinstance(times, pd.DatetimeIndex) and times.tz is None
+        if not is_plain or not isinstance(self.step, pd.offsets.Tick | pd.offsets.Day):
+            return None
+        units, rest = divmod(self.step.nanos, pd.Timedelta(1, times.unit).value)
+        return None if rest else np.timedelta64(units, times.unit)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from chronax.forecasting.trained import TrainedModel
 from chronax.forecasting.windows import WindowSet
 from chronax.inference import Forward
 
-MOST_WINDOWS_A_BLOCK = 64
+BLOCKS = (1, 4, 16, 64)  # few, because each is compiled; the largest that the windows fill and the cache holds is used
 
 
 def forecast(model: TrainedModel, windows: WindowSet, h: int, seed: int, level: float = 0.5) -> np.ndarray:
@@ -55,14 +56,18 @@ def _run(model: TrainedModel, windows: WindowSet, seed: int, level: float) -> np
     """
     forward, settings = Forward(model), model.settings
 
-    def run(indices: np.ndarray) -> jax.Array:
-        return forward.whole(windows[indices] | {"level": np.full(len(indices), level, np.float32)}, seed)
+    def batch(indices: np.ndarray) -> Any:
+        return windows[indices] | {"level": np.full(len(indices), level, np.float32)}
 
-    if model.module.mixes_windows:
+    def run(indices: np.ndarray) -> jax.Array:
+        return forward.whole(batch(indices), seed)
+
+    if not forward.is_split and model.module.mixes_windows:
         calls = functools.partial(map_blocks, run, size=settings.windows_a_call, pad=False)
         outputs = map_blocks(calls, np.arange(len(windows)), settings.series_a_batch, pad=False)
     else:
-        size = 1 if settings.n_series else forward.block_size(windows[np.zeros(MOST_WINDOWS_A_BLOCK, int)])
+        filled = max(size for size in BLOCKS if size <= len(windows))
+        size = 1 if settings.n_series or filled == 1 else forward.block_size(batch(np.arange(filled)))
         outputs = map_blocks(run, np.arange(len(windows)), size, threads=forward.threads)
     values = np.asarray(outputs).swapaxes(1, 2).reshape(-1, windows.h, outputs.shape[-1])
     if isinstance(model.loss, losses.Distribution) and (bad := ~model.loss.is_valid(values).all(1)).any():

@@ -145,7 +145,7 @@ def _sum_over_blocks(
     """Sums `function(variables, windows, part)`, a value a window. `given` and its gradient have a part a block."""
 
     def add(total: Leaves, item: tuple[jax.Array, Any]) -> tuple[Leaves, Any]:
-        block, part = item
+        block, part = jax.lax.optimization_barrier(item)
         own, windows = _block(variables, batch, block)
 
         def summed(params: Leaves, part: Any) -> tuple[jax.Array, Leaves]:

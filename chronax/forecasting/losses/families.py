@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
+import scipy  # it loads a submodule on first use, and these take long
 from jax.scipy.special import gammaln, xlogy
 
 from chronax.forecasting.losses.base import StepWeights

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+import scipy  # it loads a submodule on first use, and these take long
 from numpy.polynomial import chebyshev, legendre
-from scipy.interpolate import BSpline
 
 from chronax.layers.options import choose
 
@@ -66,7 +66,7 @@ def _inner_hats(degree: int, steps: int) -> np.ndarray:
 def _splines(degree: int, steps: int) -> np.ndarray:
     """Clamped cubic B-splines on even knots."""
     knots = np.pad(np.linspace(0, 1, degree - 1), 3, mode="edge")
-    return BSpline.design_matrix(np.linspace(0, 1, steps), knots, 3).toarray().T
+    return scipy.interpolate.BSpline.design_matrix(np.linspace(0, 1, steps), knots, 3).toarray().T
 
 
 # name -> (curves, the least degree that they are defined for)
