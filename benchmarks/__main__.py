@@ -9,7 +9,10 @@ from typing import Annotated
 import psutil
 import typer
 
+from benchmarks.level import restart_levelled
+
 SECTIONS = ("informer", "models", "predict", "memory", "scaling", "products", "gate", "harness", "saved")
+SECTIONS += ("startup", "tricks")
 
 
 def main(sections: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(SECTIONS)}.")] = None) -> None:
@@ -25,4 +28,5 @@ def main(sections: Annotated[list[str] | None, typer.Argument(help=f"Any of {', 
 
 
 if __name__ == "__main__":
+    restart_levelled()
     typer.run(main)

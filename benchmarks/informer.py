@@ -1,8 +1,9 @@
-"""The Informer's forward pass and training step."""
+"""The Informer's forward pass, training step and `predict`."""
 
 from collections.abc import Iterator
 
 from benchmarks.duels import HEADER, model_duel
+from benchmarks.predict import predict_duels
 from benchmarks.rivals import Work
 
 SIZES = ((1, 96), (256, 96), (32, 720))
@@ -10,6 +11,8 @@ SIZES = ((1, 96), (256, 96), (32, 720))
 
 def run() -> Iterator[str]:
     yield HEADER
-    for training, target in ((False, 3), (True, 2)):
+    for training in (False, True):
         for windows, steps in SIZES:
-            yield model_duel(Work("Informer", windows, steps, training), target=target, seconds=3)[1]
+            work = Work("Informer", windows, steps, training)
+            yield model_duel(work, seconds=3).line(work, 2.5 if training else 3 if windows == 1 else 5)
+    yield predict_duels("Informer", [1024], seconds=4)[0].line("Informer `predict`, 1,024 series", 3.5)

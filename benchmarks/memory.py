@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from benchmarks.duels import peak_resident
 from benchmarks.processes import python
-from benchmarks.rivals import Work, in_jax, in_torch, weights_of
+from benchmarks.rivals import Work, in_jax, in_torch, port, weights_of
 from benchmarks.tables import against, header, row
 
 WORKS = [Work("Informer", 32, 2880, training) for training in (False, True)]
@@ -27,6 +27,6 @@ def run() -> Iterator[str]:
 
 if __name__ == "__main__":
     work, weights_files = WORKS[int(sys.argv[1])], sys.argv[2:]
-    job = in_jax(work, load_file(weights_files[0]), {}) if weights_files else in_torch(work)
+    job = in_jax(work, port(work, load_file(weights_files[0]), {})) if weights_files else in_torch(work)
     job()
     print(peak_resident())  # the system's figure for a child would start from its parent's peak

@@ -1,11 +1,10 @@
 """The other models' forward passes and training steps, on a small and a large batch."""
 
 from collections.abc import Iterator
-from statistics import geometric_mean
 
-from benchmarks.duels import HEADER, model_duel
+from benchmarks.duels import model_duel, summary
 from benchmarks.rivals import MULTIVARIATE, Work
-from benchmarks.tables import against
+from benchmarks.tables import header, row
 from chronax import models
 from chronax.models.base import ForecastModel
 
@@ -18,12 +17,11 @@ SIZES = dict.fromkeys((*MULTIVARIATE, "TimesNet"), (2, 32))
 
 
 def run() -> Iterator[str]:
-    yield HEADER
-    ratios = []
+    yield header("Model", "Forward, small", "Forward, large", "Training step, small", "Training step, large")
+    duels = []
     for model in MODELS:
-        for training in (False, True):
-            for windows in SIZES.get(model, (8, 256)):
-                ratio, line = model_duel(Work(model, windows, training=training), target=1, seconds=0.6)
-                ratios.append(ratio)
-                yield line
-    yield f"\nGeometric mean of the {len(ratios)} rows: {against(geometric_mean(ratios), 2)}."
+        works = [Work(model, size, training=mode) for mode in (False, True) for size in SIZES.get(model, (8, 256))]
+        line = [model_duel(work, seconds=0.5) for work in works]
+        duels += line
+        yield row(model, *(each.cell(1) for each in line))
+    yield "\n" + summary("Forward passes and training steps", duels, least=1, mean=2)

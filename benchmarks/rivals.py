@@ -67,27 +67,35 @@ def in_torch(work: Work) -> Job:
     return step if work.training else forward
 
 
-def in_jax(work: Work, weights: dict[str, np.ndarray], aliases: dict[str, str]) -> Job:
-    """The port holds `weights`, the reference's, in the dialect that computes what the reference does."""
+def port(work: Work, weights: dict[str, np.ndarray], aliases: dict[str, str]) -> Any:
+    """It holds `weights`, the reference's, in the dialect that computes what the reference does."""
     import inspect
 
-    import optax
-
-    import chronax
     from chronax import models
     from chronax.forecasting.weights import fill
 
-    kind, batch = getattr(models, work.model), work.batch()
+    kind = getattr(models, work.model)
     dialect = {"dialect": "neuralforecast"} if "dialect" in inspect.signature(kind.__init__).parameters else {}
-    model = fill(
+    return fill(
         lambda rngs: kind(**work.options, **dialect, rngs=rngs), weights, aliases=aliases, ignore=["*loss.quantiles"]
     )
+
+
+def losses(model: Any, batch: Any) -> Any:
+    return abs(model(batch[0]) - batch[1]).mean((1, 2))
+
+
+def in_jax(work: Work, model: Any, **options: int) -> Job:
+    """`options` are those of the entry points."""
+    import optax
+
+    import chronax
+
+    batch = work.batch()
     if not work.training:
-        forward = chronax.Forward(model)
+        forward = chronax.Forward(model, **options)
         return lambda: forward(batch[0]).block_until_ready()
-    trainer = chronax.Trainer(
-        model, optax.adam(1e-4), lambda model, batch: abs(model(batch[0]) - batch[1]).mean((1, 2))
-    )
+    trainer = chronax.Trainer(model, optax.adam(1e-4), losses, **options)
     return lambda: trainer.step(batch).block_until_ready()
 
 

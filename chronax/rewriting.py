@@ -28,7 +28,9 @@ def rows_first(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable
         return None
 
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
-        return _stored(step.primitive.bind(_stored(_stored(a).T), b, **step.params | {"dimension_numbers": _ROWS_FIRST}))
+        return _stored(
+            step.primitive.bind(_stored(_stored(a).T), b, **step.params | {"dimension_numbers": _ROWS_FIRST})
+        )
 
     undone = following and following.primitive is core.primitives.transpose_p and following.invars == step.outvars
     swap = right.size + (-result.size if undone else result.size) < left.size

@@ -66,8 +66,8 @@ def _run(model: TrainedModel, windows: WindowSet, seed: int, level: float) -> np
         calls = functools.partial(map_blocks, run, size=settings.windows_a_call, pad=False)
         outputs = map_blocks(calls, np.arange(len(windows)), settings.series_a_batch, pad=False)
     else:
-        filled = max(size for size in BLOCKS if size <= len(windows))
-        size = 1 if settings.n_series or filled == 1 else forward.block_size(batch(np.arange(filled)))
+        filled = max((size for size in BLOCKS if size <= len(windows)), default=BLOCKS[0])
+        size = 1 if settings.n_series or filled == 1 else forward.block_size(batch(np.zeros(filled, int)))
         outputs = map_blocks(run, np.arange(len(windows)), size, threads=forward.threads)
     values = np.asarray(outputs).swapaxes(1, 2).reshape(-1, windows.h, outputs.shape[-1])
     if isinstance(model.loss, losses.Distribution) and (bad := ~model.loss.is_valid(values).all(1)).any():

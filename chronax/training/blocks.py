@@ -172,7 +172,9 @@ def _by_window(z: jax.Array) -> jax.Array:
 
 def _pooled(by_window: list[Moments], count: int) -> Moments:
     """The moments `[C]` of `count` windows, from each thread's `[blocks, size, 1, C]`."""
-    means, variances = (jax.lax.collapse(jnp.concatenate(parts), 0, 3)[:count] for parts in zip(*by_window, strict=True))
+    means, variances = (
+        jax.lax.collapse(jnp.concatenate(parts), 0, 3)[:count] for parts in zip(*by_window, strict=True)
+    )
     mean, spread = moments(means, 0)
     return mean[0], spread[0] + variances.mean(0)
 
