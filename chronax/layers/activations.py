@@ -9,8 +9,8 @@ from chronax.layers.options import choose
 
 
 def gelu(x: jax.Array) -> jax.Array:
-    """The erf form. JAX's default is the tanh approximation."""
-    return jax.nn.gelu(x, approximate=False)
+    """x·Φ(x) through erf, as in torch. `jax.nn.gelu` approximates it by a tanh, or else takes the slower erfc."""
+    return x / 2 * (1 + jax.lax.erf(x * 0.5**0.5))
 
 
 def relu(x: jax.Array) -> jax.Array:

@@ -7,7 +7,6 @@ from flax import nnx
 from chronax.layers.activations import elu
 from chronax.layers.initializers import Normal, Uniform, fan_in_uniform
 from chronax.layers.norms import BatchNorm
-from chronax.layers.resampling import first_max
 from chronax.layers.sequences import check_sequence
 
 TAPS = 3
@@ -75,10 +74,4 @@ class ConvLayer(nnx.Module):
 
     def __call__(self, x: jax.Array, *, use_running_average: bool | None) -> jax.Array:
         x = elu(self.norm(self.downConv(x), use_running_average=use_running_average))
-        return _max_pool(x)
-
-
-def _max_pool(x: jax.Array) -> jax.Array:
-    """The largest of 3 steps, at every second step. `nnx.max_pool` has a far slower gradient."""
-    padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=-jnp.inf)
-    return first_max(jax.lax.slice_in_dim(padded, tap, tap + x.shape[1], 2, axis=1) for tap in range(3))
+        return nnx.max_pool(x, (3,), strides=(2,), padding=((1, 1),))

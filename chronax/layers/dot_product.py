@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 @jax.custom_jvp
 def softmax(scores: jax.Array) -> jax.Array:
-    """Over the last axis. Its derivative is written in terms of its result, which halves attention's training time."""
+    """Over the last axis. Its derivative is written in terms of its result, which is faster on long windows."""
     # The minimum changes no finite score. It keeps XLA from fusing a product that made the scores (a scaling, or q·k
     # for heads of one feature) with the subtraction of their maximum, which gives NaN for large ones.
     return jax.nn.softmax(jnp.minimum(scores, jnp.finfo(scores.dtype).max))  # unreachable: it is the largest number
@@ -21,7 +21,7 @@ def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple
 
 
 def dot_scores(q: jax.Array, k: jax.Array) -> jax.Array:
-    """q·k as `[B, H, L_Q, L_K]`. With the heads moved first, XLA's CPU product is several times faster."""
+    """q·k as `[B, H, L_Q, L_K]`. With the heads moved first, XLA's CPU product is faster."""
     return q.swapaxes(1, 2) @ k.swapaxes(1, 2).mT
 
 

@@ -1,7 +1,7 @@
 """Fourier transforms as matrix products, on real arrays.
 
-A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XLA multiplies real matrices
-faster than complex ones, and a matrix transforms only the steps and frequencies that are wanted.
+A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XLA trains faster with these than
+with complex arrays and FFTs, though a forward pass gains nothing.
 """
 
 from collections.abc import Sequence

@@ -23,5 +23,5 @@ class Linear(nnx.Linear):
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         if inputs.ndim <= 2 or out_sharding is not None:
             return super().__call__(inputs, out_sharding)
-        # On a CPU, the gradients of a product of two plain matrices take half the time.
+        # On a CPU, the gradients of a product of two plain matrices take less time.
         return super().__call__(jax.lax.collapse(inputs, 0, -1)).reshape(*inputs.shape[:-1], self.out_features)

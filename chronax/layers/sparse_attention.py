@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from chronax.layers.dot_product import attention_weights, dot_scores, weighted_values
+from chronax.layers.dot_product import attention_weights, dot_scores
 
 DENSE_KEYS_A_SAMPLE = 16
 
@@ -40,7 +40,7 @@ def sparsity(q: jax.Array, k: jax.Array, sampled: jax.Array) -> jax.Array:
 
 
 def running_sum(x: jax.Array, run: int = 8) -> jax.Array:
-    """`x.cumsum(1)`, as the sum within each `run` of steps plus that of the runs before. XLA's own is far slower."""
+    """`x.cumsum(1)`, as the sum within each `run` of steps plus that of the runs before. XLA's own is slower."""
     batch, length, width = *x.shape[:2], math.prod(x.shape[2:])
     runs = -(-length // run)
     steps = jnp.pad(x.reshape(batch, length, width), ((0, 0), (0, -length % run), (0, 0)))
@@ -64,9 +64,12 @@ def prob_attention(
     sampled = jax.random.randint(sample_key, (n_queries, sample_count(n_keys, factor)), 0, n_keys, jnp.int32)
     standing = sparsity(jax.lax.stop_gradient(q), jax.lax.stop_gradient(k), sampled)
     _, active = jax.lax.top_k(standing, sample_count(n_queries, factor))
-    rows = (jnp.arange(batch)[:, None, None], active.mT, jnp.arange(n_head))
+    rows = (jnp.arange(batch)[:, None, None], jnp.arange(n_head)[:, None], active)
 
+    q, v = q.swapaxes(1, 2), v.swapaxes(1, 2)  # heads first, as the products take them
     chosen = q.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
-    attended = weighted_values(attention_weights(chosen, k, causal=causal, steps=active), v)
-    lazy = running_sum(v) if causal else jnp.broadcast_to(v.mean(1, keepdims=True), q.shape)
-    return lazy.at[rows].set(attended, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
+    attended = attention_weights(chosen.swapaxes(1, 2), k, causal=causal, steps=active) @ v
+    lazy = running_sum(jax.lax.collapse(v, 0, 2)).reshape(v.shape) if causal else v.mean(2, keepdims=True)
+    lazy = jnp.broadcast_to(lazy, q.shape)
+    context = lazy.at[rows].set(attended, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
+    return context.swapaxes(1, 2)
