@@ -21,15 +21,22 @@ from chronax.models.base import ForecastModel
 VALUES_A_BLOCK = 600_000
 
 
-def block_size(traced: Any, count: int, values: int = VALUES_A_BLOCK) -> int:
+def block_size(traced: Any, count: int, weights: Sequence[jax.Array], values: int = VALUES_A_BLOCK) -> int:
     """How many of the `count` windows that `traced`, a jaxpr, was traced with make a block: all, or a power of two.
 
-    The largest result of a matrix product or a loop stands for a block's activations. It holds up to `values`.
+    The arrays of matrix products and loops stand for a block's activations. The largest holds up to `values`. If
+    together they hold more than twice that, there are at least two blocks, for a second core. But each block reads all
+    the `weights`, so its activations are never fewer than those.
     """
-    widest = max(_product_sizes(traced.jaxpr), default=0)
-    if widest <= values or jax.default_backend() != "cpu":
+    sizes = list(_activations(traced.jaxpr))
+    if not sizes or jax.default_backend() != "cpu":
         return count
-    return 1 << max((count * values // widest).bit_length() - 1, 0)
+    widest, total = max(size for size, _ in sizes), sum(size * repeats for size, repeats in sizes)
+    if widest <= values and total <= 2 * values:
+        return count
+    most = min(count * values // widest, -(-count // 2))
+    least = -(-count * sum(leaf.size for leaf in weights) // total)
+    return min(1 << max(most.bit_length() - 1, max(least - 1, 0).bit_length()), count)
 
 
 def needs_whole_batch(model: nnx.Module) -> bool:
@@ -120,12 +127,16 @@ def _helpers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="chronax")
 
 
-def _product_sizes(jaxpr: Any) -> Iterator[int]:
+def _activations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[int, int]]:
+    """The size of each, and how often it is computed. A product has one: its result or its left matrix, if larger."""
     for step in jaxpr.eqns:
-        if step.primitive in (core.primitives.dot_general_p, core.primitives.scan_p):
-            yield from (result.aval.size for result in step.outvars)
-    for inner in core.subjaxprs(jaxpr):
-        yield from _product_sizes(inner)
+        is_loop = step.primitive is core.primitives.scan_p
+        if is_loop:
+            yield from ((result.aval.size, repeats) for result in step.outvars)
+        elif step.primitive is core.primitives.dot_general_p:
+            yield max(step.invars[0].aval.size, step.outvars[0].aval.size), repeats
+        for inner in core.jaxprs_in_params(step.params):
+            yield from _activations(inner, repeats * step.params["length"] if is_loop else repeats)
 
 
 def _namespace(leaves: Sequence[Any]) -> Any:

@@ -54,7 +54,7 @@ class Forward:
         shapes, sizes = tuple(leaf.shape for leaf in jax.tree.leaves(windows)), self._architecture.block_sizes
         if shapes not in sizes:
             traced = self._architecture.compiled.plain.trace(self._leaves, windows, np.uint32(0)).jaxpr
-            sizes[shapes] = blocking.block_size(traced, blocking.count_windows(windows))
+            sizes[shapes] = blocking.block_size(traced, blocking.count_windows(windows), self._leaves)
         return sizes[shapes]
 
 

@@ -37,9 +37,9 @@ def rows_first(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable
     return (lambda a, b: product(b, a).T) if swap else product
 
 
-def masks_once(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
-    """A dropout mask, stored. XLA would hash its random numbers again in each pass that reads it."""
-    if step.params.get("name") != "_bernoulli":
+def draws_once(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
+    """A dropout mask or a sample of keys, stored. XLA would hash its random numbers again wherever it is read."""
+    if step.params.get("name") not in ("_bernoulli", "_randint"):
         return None
     return lambda *arguments: _stored(step.primitive.bind(*arguments, **step.params))
 
@@ -54,7 +54,14 @@ def outer_products_apart(step: core.JaxprEqn, following: core.JaxprEqn | None) -
     return lambda a, b: _stored(step.primitive.bind(a, b, **step.params))
 
 
-RULES: tuple[Rule, ...] = (rows_first, masks_once, outer_products_apart)
+def cumulative_sums_once(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
+    """A cumulative sum, stored. XLA would finish it anew, and unvectorised, for each element that reads it."""
+    if step.primitive is not core.primitives.cumsum_p:
+        return None
+    return lambda x: _stored(step.primitive.bind(x, **step.params))
+
+
+RULES: tuple[Rule, ...] = (rows_first, draws_once, outer_products_apart, cumulative_sums_once)
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -56,7 +56,8 @@ class BlockedGradient:
             raise ValueError(f"losses must return one value for each of the {count} windows, got {len(losses)}.")
         if [len(z) for z in inputs] != [count] * self._cut:
             return count
-        return wanted or blocking.block_size(traced, count, blocking.VALUES_A_BLOCK // 2)  # a value and its gradient
+        values = blocking.VALUES_A_BLOCK // 2  # each has a gradient too
+        return wanted or blocking.block_size(traced, count, variables.params, values)
 
     def __call__(self, variables: Variables, batch: Any, size: int) -> list[Gradient]:
         """Shares that add up to the loss and its gradient. The first has the state."""
@@ -80,7 +81,7 @@ class BlockedGradient:
     def _call(
         self, variables: Variables, batch: Any, cut: Cut | None = None, count: int = 0
     ) -> tuple[jax.Array, Leaves, Leaves]:
-        """The losses, the state and the norm's inputs. With `cut`, the norm reads that, as a part of `count` windows."""
+        """The losses, the state and the norm's inputs. With `cut`, the norm reads that, a part of `count` windows."""
         inputs = []
 
         class StandIn(BatchNorm):

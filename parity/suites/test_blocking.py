@@ -29,11 +29,19 @@ def after_a_step(model: Any, windows: dict[str, Any]) -> Any:
     """The forecast after a step of gradient descent on its own mean square."""
 
     def forecast(weights: dict[str, Any]) -> Any:
-        return torch.func.functional_call(model, weights, (windows,))
+        statistics = {name: buffer.clone() for name, buffer in model.named_buffers()}  # a `Trainer` has its own too
+        return torch.func.functional_call(model, weights | statistics, (windows,))
 
     weights = dict(model.named_parameters())
-    slopes = torch.func.grad(lambda weights: forecast(weights).square().mean())(weights)
-    return forecast({name: weight - RATE * slopes[name] for name, weight in weights.items()})
+    with torch.enable_grad():
+        free = {
+            name: weight if weight.requires_grad else weight.detach().requires_grad_()
+            for name, weight in weights.items()
+        }
+        slopes = torch.autograd.grad(forecast(free).square().mean(), list(free.values()), create_graph=True)
+    return forecast(
+        {name: weight - RATE * slope for (name, weight), slope in zip(weights.items(), slopes, strict=True)}
+    )
 
 
 def after_a_blocked_step(model: Any, windows: dict[str, Any]) -> Any:
@@ -83,6 +91,34 @@ sampling = forecaster(
 training_step = forecaster(
     "DLinear",
     configs=configs(batch=[2, 7], h=[2], input_size=[4], loss=["point"], moving_avg_window=[3]),
+    call_reference=after_a_step,
+    call_port=after_a_blocked_step,
+    modes=["train"],
+    unpaired=["*"],
+)
+
+# With one BatchNorm, the model is cut there.
+training_step_with_a_norm = forecaster(
+    "DeepNPTS",
+    configs=configs(batch=[7], h=[2], input_size=[4], loss=["point"], hidden_size=[3], n_layers=[1], dropout=[0.0]),
+    call_reference=after_a_step,
+    call_port=after_a_blocked_step,
+    modes=["train"],
+    unpaired=["*"],
+)
+
+# The entry points rewrite this model's products inside a loop, and its weights' gradients.
+rewritten = forecaster(
+    "GRU",
+    configs=configs(
+        batch=[4],
+        h=[2],
+        input_size=[3],
+        loss=["point"],
+        encoder_n_layers=[1],
+        encoder_hidden_size=[3],
+        decoder_layers=[1],
+    ),
     call_reference=after_a_step,
     call_port=after_a_blocked_step,
     modes=["train"],

@@ -91,6 +91,12 @@ def test_a_model_that_mixes_windows_is_never_split():
     assert_close(Forward(Centred(), block=2)(X), X - X.mean(0))
 
 
+def test_a_model_that_mixes_windows_only_in_training_is_split_for_a_forecast():
+    model = nnx.eval_shape(lambda: models.Autoformer(2, 12, **TINY, rngs=nnx.Rngs(0)))
+    assert model.mixes_windows
+    assert Forward(model).is_split
+
+
 @pytest.mark.parametrize("norms", [0, 1, 2])
 def test_blocks_give_the_whole_batchs_step(norms):
     assert_trains_as_nnx(drawn(lambda rngs: Net(norms, 0, rngs)), X, block=2, threads=3)

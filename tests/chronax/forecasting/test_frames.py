@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from utilsforecast.processing import make_future_dataframe
 
 import chronax
 from chronax.forecasting.frequency import Frequency
@@ -181,3 +182,14 @@ def test_constant_windows_warn_where_rounding_decides(level, warns, loaded, save
     loaded.predict(**frames | {"df": df})
     said = [str(each.message)[:70] for each in recwarn if "constant" in str(each.message)]
     assert said == ["NHITS: 'price' is constant over the last window of series 's01'. neuralf"[:70]] * warns
+
+
+@pytest.mark.parametrize("freq", ["D", "3D", "h", "15min", "1500ms", "B", "W", "ME"])
+@pytest.mark.parametrize("unit", ["s", "ns"])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_future_times_are_those_of_utilsforecast(freq, unit, zone):
+    """The clocks change on 31 March."""
+    last = pd.DatetimeIndex(["2024-03-29 12:30", "1969-12-30", "2024-03-29 12:30"], tz=zone).as_unit(unit)
+    expected = make_future_dataframe(pd.Series(range(3)), last, pd.tseries.frequencies.to_offset(freq), 4)["ds"]
+    found = Frequency.read(freq, from_pandas=True).following(last, 4)
+    pd.testing.assert_index_equal(found, pd.Index(expected).astype(last.dtype), check_names=False)

@@ -144,11 +144,21 @@ def test_informer_is_seeded_and_blind_to_other_series(saved, make_shops):
     np.testing.assert_allclose(alone.Informer, everyone.Informer[everyone.unique_id == "s67"], 1e-6)
 
 
-def test_a_new_count_of_series_compiles_nothing(saved, make_shops, caplog):
+def test_a_series_has_one_forecast_in_every_size_of_block(saved, make_shops):
+    loaded, frames = load(saved("small")[0]), make_shops([9] * 70)
+    everyone = loaded.predict(**frames)
+    for count in (1, 3, 5, 17):
+        last = everyone.unique_id.unique()[-count:]
+        some = loaded.predict(**{name: frame[frame.unique_id.isin(last)] for name, frame in frames.items()})
+        pd.testing.assert_frame_equal(some, everyone[everyone.unique_id.isin(last)].reset_index(drop=True), rtol=1e-5)
+
+
+def test_four_sizes_of_block_serve_any_count_of_series(saved, make_shops, caplog):
     loaded = load(saved("small")[0])
-    loaded.predict(**make_shops([9]))
+    for count in (1, 4, 16, 64):
+        loaded.predict(**make_shops([9] * count))
     with jax.log_compiles():
-        for count in (2, 64, 65, 200):
+        for count in (2, 3, 5, 15, 17, 63, 65, 200):
             assert len(loaded.predict(**make_shops([9] * count))) == 3 * count
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x + 1)(0)
