@@ -44,9 +44,12 @@ def _count(jaxpr: core.Jaxpr, needed: list[bool]) -> tuple[int, list[bool]]:
             total += 2 * terms * step.outvars[0].aval.size * (terms > 1)
         elif step.primitive is core.primitives.scan_p:
             total += step.params["length"] * _count(step.params["jaxpr"].jaxpr, [True] * len(results))[0]
-        elif len(inner := list(core.jaxprs_in_params(step.params))) == 1:
-            if (len(inner[0].invars), len(inner[0].outvars)) == (len(read), len(results)):  # a call
-                operations, read = _count(inner[0], results)
-                total += operations
+        elif len(inner := list(core.jaxprs_in_params(step.params))) == 1 and _is_called(inner[0], step):
+            operations, read = _count(inner[0], results)
+            total += operations
         live |= {id(value) for value, wanted in zip(step.invars, read, strict=True) if wanted}
     return total, [id(value) in live for value in jaxpr.invars]
+
+
+def _is_called(inner: core.Jaxpr, step: core.JaxprEqn) -> bool:
+    return (len(inner.invars), len(inner.outvars)) == (len(step.invars), len(step.outvars))

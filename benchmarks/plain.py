@@ -32,8 +32,8 @@ def running_sum(x: jax.Array) -> jax.Array:
     return x.cumsum(1)
 
 
-def max_pool(x: jax.Array) -> jax.Array:
-    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 1), (1, 2, 1), ((0, 0), (1, 1), (0, 0)))
+def gelu(x: jax.Array) -> jax.Array:
+    return jax.nn.gelu(x, approximate=False)
 
 
 def circular_convolution(x: jax.Array, kernel: jax.Array, *, padding: int = 1, stride: int = 1) -> jax.Array:

@@ -44,52 +44,61 @@ def _without_option(name: str) -> Patches:
     return {"compiling.CPU_OPTIONS": {key: value for key, value in compiling.CPU_OPTIONS.items() if key != name}}
 
 
-_ATTENTION, _SPARSE, _FOURIER = _step("VanillaTransformer", 8), Work("Informer", 16), _step("FEDformer", 8)
+def _in_layers(name: str, plainly: Any) -> Patches:
+    return {f"layers.{name}": plainly}
+
+
+_ATTENTION, _LONG = _step("VanillaTransformer", 32), Work("VanillaTransformer", 2, 720, training=True)
+_SPARSE, _FOURIER = Work("Informer", 64), _step("FEDformer", 64)
 _JAXS_KEYS = {f"{module}.fused": lambda key: key for module in ("inference", "training.objective", "training.blocks")}
+_FREQUENCY = "models.fedformer.frequency"
 TRICKS = (
     Trick("Blocks of windows", Work("Informer", 256), options={"block": 256}),
     Trick("Blocks of windows", _step("TCN", 256), options={"block": 256}),
+    Trick("Two blocks for a small batch", Work("TFT", 8), options={"block": 8}),
+    Trick("Large blocks for large weights", _step("TiDE", 256), options={"block": 64}),
     Trick("A block on each core", Work("Informer", 256), options={"threads": 1}),
     Trick("The cut at a BatchNorm", _step("Informer", 256), options={"block": 256}),
     Trick("Threefry in one pass", _ATTENTION, _JAXS_KEYS),
-    Trick("Dropout masks stored", _ATTENTION, _without_rule(rewriting.masks_once)),
-    Trick("Barriers kept", _ATTENTION, _without_option("xla_disable_hlo_passes")),
-    Trick("512-bit vectors", _ATTENTION, _without_option("xla_cpu_prefer_vector_width")),
-    Trick("Softmax's own derivative", _ATTENTION, {"layers.dot_product.softmax": plain.softmax}),
-    Trick("Heads first in attention", _ATTENTION, {"layers.dot_product.dot_scores": plain.dot_scores}),
-    Trick("Dense layers on flat rows", _ATTENTION, {"layers.linear.Linear.__call__": nnx.Linear.__call__}),
-    Trick("The schedule for least memory", _step("iTransformer", 32), _without_option("xla_cpu_scheduler_type")),
+    Trick("Draws stored", _ATTENTION, _without_rule(rewriting.draws_once)),
     Trick("Weight gradients by rows", _step("LSTM", 256), _without_rule(rewriting.rows_first)),
-    Trick("The recurrent loop's own derivative", _step("LSTM", 8), {"layers.recurrent.recur": plain.recur}),
-    Trick("Two layouts of a cell's weights", _step("LSTM", 8), {"layers.cells.derived_as": lambda value, _: value}),
-    Trick("Outer products stored", Work("GRU", 8), _without_rule(rewriting.outer_products_apart)),
-    Trick("Sampled keys scored all at once", _SPARSE, {"layers.sparse_attention.DENSE_KEYS_A_SAMPLE": 0}),
+    Trick("Outer products stored", Work("GRU", 64), _without_rule(rewriting.outer_products_apart)),
+    Trick("Cumulative sums stored", Work("xLSTM", 32), _without_rule(rewriting.cumulative_sums_once)),
+    Trick("Barriers kept by XLA", _ATTENTION, _without_option("xla_disable_hlo_passes")),
+    Trick("512-bit vectors", Work("TimeMixer", 32), _without_option("xla_cpu_prefer_vector_width")),
+    Trick("The schedule for least memory", _step("iTransformer", 32), _without_option("xla_cpu_scheduler_type")),
+    Trick("The recurrent loop's own derivative", _step("LSTM", 8), _in_layers("recurrent.recur", plain.recur)),
+    Trick("Two layouts of a cell's weights", _step("LSTM", 8), _in_layers("cells.derived_as", lambda value, _: value)),
+    Trick("Dense layers on flat rows", _ATTENTION, _in_layers("linear.Linear.__call__", nnx.Linear.__call__)),
+    Trick("GELU through erf", Work("BiTCN", 256), {"models.bitcn.gelu": plain.gelu}),
+    Trick("Softmax's own derivative", _LONG, _in_layers("dot_product.softmax", plain.softmax)),
+    Trick("Heads first in attention", _LONG, _in_layers("dot_product.dot_scores", plain.dot_scores)),
+    Trick("Sampled keys scored all at once", _SPARSE, _in_layers("sparse_attention.DENSE_KEYS_A_SAMPLE", 0)),
     Trick(
-        "Sampled keys scored in turn", Work("Informer", 4, 720), {"layers.sparse_attention.sparsity": plain.sparsity}
+        "Sampled keys scored in turn", Work("Informer", 4, 720), _in_layers("sparse_attention.sparsity", plain.sparsity)
     ),
-    Trick("Running sums in runs", _SPARSE, {"layers.sparse_attention.running_sum": plain.running_sum}),
-    Trick("Pooling by slices", _step("Informer", 8), {"layers.circular._max_pool": plain.max_pool}),
+    Trick("Running sums in runs", _SPARSE, _in_layers("sparse_attention.running_sum", plain.running_sum)),
     Trick(
         "Circular convolution as a product",
-        _step("Informer", 8),
-        {"layers.circular.circular_convolution": plain.circular_convolution},
+        _step("Informer", 32),
+        _in_layers("circular.circular_convolution", plain.circular_convolution),
     ),
     Trick(
         "Dilated convolution as a product",
-        _step("TCN", 256),
-        {"layers.dilated.DilatedConv.__call__": plain.dilated_convolution},
+        _step("TCN", 32),
+        _in_layers("dilated.DilatedConv.__call__", plain.dilated_convolution),
     ),
     Trick(
-        "Moving average as a product", _FOURIER, {"layers.decomposition.MovingAverage.__call__": plain.moving_average}
+        "Moving average as a product",
+        _FOURIER,
+        _in_layers("decomposition.MovingAverage.__call__", plain.moving_average),
     ),
     Trick(
         "Fourier transforms as products",
         _FOURIER,
-        {"models.fedformer.frequency._spectrum": plain.spectrum, "models.fedformer.frequency._signal": plain.signal},
+        {f"{_FREQUENCY}._spectrum": plain.spectrum, f"{_FREQUENCY}._signal": plain.signal},
     ),
-    Trick(
-        "Complex products as real ones", _FOURIER, {"models.fedformer.frequency.complex_matmul": plain.complex_matmul}
-    ),
+    Trick("Complex products as real ones", _FOURIER, {f"{_FREQUENCY}.complex_matmul": plain.complex_matmul}),
 )
 IN_PREDICT: Mapping[str, tuple[str, Patches]] = {
     "Small blocks for few series": ("Informer", {"forecasting.inference.BLOCKS": (64,)}),
