@@ -9,7 +9,10 @@ from typing import Annotated
 import psutil
 import typer
 
+from benchmarks.level import restart_levelled
+
 SECTIONS = ("informer", "models", "predict", "memory", "scaling", "products", "gate", "harness", "saved")
+SECTIONS += ("startup", "tricks")
 SECTIONS += ("examples", "planted", "checkpoints", "footprint", "gpu")
 
 
@@ -26,4 +29,5 @@ def main(sections: Annotated[list[str] | None, typer.Argument(help=f"Any of {', 
 
 
 if __name__ == "__main__":
+    restart_levelled()
     typer.run(main)

@@ -3,6 +3,8 @@
 A block's activations stay in a CPU's cache, and each core can take blocks of its own.
 """
 
+import collections
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,15 +21,22 @@ from chronax.models.base import ForecastModel
 VALUES_A_BLOCK = 600_000
 
 
-def block_size(traced: Any, count: int, values: int = VALUES_A_BLOCK) -> int:
+def block_size(traced: Any, count: int, weights: Sequence[jax.Array], values: int = VALUES_A_BLOCK) -> int:
     """How many of the `count` windows that `traced`, a jaxpr, was traced with make a block: all, or a power of two.
 
-    The largest result of a matrix product or a loop stands for a block's activations. It holds up to `values`.
+    The arrays of matrix products and loops stand for a block's activations. The largest holds up to `values`. If
+    together they hold more than twice that, there are at least two blocks, for a second core. But each block reads all
+    the `weights`, so its activations are never fewer than those.
     """
-    widest = max(_product_sizes(traced.jaxpr), default=0)
-    if widest <= values or jax.default_backend() != "cpu":
+    sizes = list(_activations(traced.jaxpr))
+    if not sizes or jax.default_backend() != "cpu":
         return count
-    return 1 << max((count * values // widest).bit_length() - 1, 0)
+    widest, total = max(size for size, _ in sizes), sum(size * repeats for size, repeats in sizes)
+    if widest <= values and total <= 2 * values:
+        return count
+    most = min(count * values // widest, -(-count // 2))
+    least = -(-count * sum(leaf.size for leaf in weights) // total)
+    return min(1 << max(most.bit_length() - 1, max(least - 1, 0).bit_length()), count)
 
 
 def needs_whole_batch(model: nnx.Module) -> bool:
@@ -37,8 +46,10 @@ def needs_whole_batch(model: nnx.Module) -> bool:
 
 
 def default_threads() -> int:
-    """One for each core of a CPU. An accelerator runs one call at a time."""
-    return (os.cpu_count() or 1) if jax.default_backend() == "cpu" else 1
+    """One for each core of a CPU that this process may use. An accelerator runs one call at a time."""
+    if jax.default_backend() != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_blocks(
@@ -87,20 +98,45 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: in
         settings.jax_default_device,
     )
 
-    def run(item: Any) -> Any:
+    waiting, results = collections.deque(enumerate(items)), {}
+
+    def work() -> None:
         with jax.enable_x64(wide), jax.default_matmul_precision(precision), jax.default_device(device):
-            return jax.block_until_ready(function(item))
+            while waiting:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:  # another thread took the last one
+                    return
+                try:
+                    results[index] = jax.block_until_ready(function(item))
+                except BaseException:
+                    waiting.clear()
+                    raise
 
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(run, items))
+    helpers = [_helpers(threads - 1).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():  # one that never started has nothing left to do
+            helper.result()
+    return [results[index] for index in range(len(items))]
 
 
-def _product_sizes(jaxpr: Any) -> Iterator[int]:
+@functools.cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    """Threads that are kept, because starting one takes as long as a small block."""
+    return ThreadPoolExecutor(count, thread_name_prefix="chronax")
+
+
+def _activations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[int, int]]:
+    """The size of each, and how often it is computed. A product has one: its result or its left matrix, if larger."""
     for step in jaxpr.eqns:
-        if step.primitive in (core.primitives.dot_general_p, core.primitives.scan_p):
-            yield from (result.aval.size for result in step.outvars)
-    for inner in core.subjaxprs(jaxpr):
-        yield from _product_sizes(inner)
+        is_loop = step.primitive is core.primitives.scan_p
+        if is_loop:
+            yield from ((result.aval.size, repeats) for result in step.outvars)
+        elif step.primitive is core.primitives.dot_general_p:
+            yield max(step.invars[0].aval.size, step.outvars[0].aval.size), repeats
+        for inner in core.jaxprs_in_params(step.params):
+            yield from _activations(inner, repeats * step.params["length"] if is_loop else repeats)
 
 
 def _namespace(leaves: Sequence[Any]) -> Any:
