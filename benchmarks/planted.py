@@ -12,6 +12,7 @@ import torch
 import parity
 from benchmarks.examples import FOLDER, NAMES, load
 from benchmarks.faults import PLANTED, Planted
+from benchmarks.more_faults import HELD_OUT
 from benchmarks.tables import header, row
 from benchmarks.usual import usual_script
 
@@ -28,6 +29,8 @@ class Score(NamedTuple):
 
 def run() -> Iterator[str]:
     yield from table(PLANTED)
+    yield ""
+    yield from table(HELD_OUT)
 
 
 def table(faults: Iterable[Planted]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Proves that a Flax NNX port computes what its torch original computes, or says where and why it does not.
+"""Checks that a JAX port computes what its torch original computes, or says where and why it does not.
 
 Names load on first use, so that importing this package loads neither torch nor JAX.
 """

@@ -41,6 +41,7 @@ NAMES = {
     "_post_accumulate_grad_hooks": lambda: torch.ones(1)._post_accumulate_grad_hooks,
     "_parameters": lambda: torch.nn.Identity()._parameters,
     "_buffers": lambda: torch.nn.Identity()._buffers,
+    "_src": lambda: __import__("jax._src.interpreters.partial_eval", fromlist=[""]).const_fold_rules,
     "_traceback_filter": lambda: pytest.Function._traceback_filter,
     "_pytree__": lambda: next(name for name in vars(__import__("flax.nnx").nnx.Dropout(0)) if "_pytree__" in name),
 } | {name: lambda name=name: traces_as(name) for name in SAMPLERS}

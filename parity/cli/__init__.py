@@ -13,7 +13,7 @@ from parity.core.installation import check_installation
 from parity.core.report import Status
 
 app = typer.Typer(
-    help="Proves that a Flax NNX port computes what its torch original computes.\n\n"
+    help="Checks that a JAX port computes what its torch original computes.\n\n"
     "Exit status: 0 parity, 1 mismatch, 2 could not check.",
     add_completion=False,
     no_args_is_help=True,

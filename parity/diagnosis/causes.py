@@ -234,7 +234,8 @@ class _Search:
         return fault.path in self._known or bool(fault.source and fault.source == self._fault.source)
 
     def _is_it(self, fault: Fault) -> bool:
-        return fault.path == self._fault.path
+        is_same_draw = not self._fault.difference and fault.source and fault.source == self._fault.source
+        return fault.path == self._fault.path or bool(is_same_draw)
 
 
 def _local(judge: Judge, verdict: Verdict) -> Forced | Healed:

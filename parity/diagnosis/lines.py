@@ -17,9 +17,10 @@ def faults_by_value(judge: Judge, verdict: Verdict) -> list[Fault]:
     """The faults of a port with no paired layers: one for each time that a fault happens."""
     findings = Healed(judge, verdict).findings() if verdict.mismatches else []
     if verdict.faults:  # a wrong draw, say, accounts for the values
-        shown = {_path(finding): finding for finding in findings[::-1]}
-        return [_placed(f, shown[f.path]) if f.path in shown and not f.source else f for f in verdict.faults]
-    return [_placed(_fault(finding, judge), finding) for finding in findings]
+        return [_drawn(fault, findings, is_first=not number) for number, fault in enumerate(verdict.faults)]
+    faults = [_placed(_fault(finding, judge), finding) for finding in findings]
+    # After a fault, no value can show that a draw is read rightly, so a second fault could not be told from that.
+    return [fault for fault in faults if not verdict.bindings or fault.source == faults[0].source]
 
 
 def with_lines(judge: Judge, verdict: Verdict, faults: Sequence[Fault]) -> list[Fault]:
@@ -55,6 +56,16 @@ def merged(faults: Sequence[Fault], judge: Judge) -> list[Fault]:
         tensors = tuple(dict.fromkeys(key for fault in (first, *others) for key in fault.tensors))
         found.append(dataclasses.replace(first, layers=paths if len(paths) > 1 else (), tensors=tensors))
     return found
+
+
+def _drawn(fault: Fault, findings: Sequence[Finding], *, is_first: bool) -> Fault:
+    """Among draws that are alike, only the values show which one is missing. A stock layer's is set where it is built."""
+    if fault.site:
+        return fault.at(built_at(fault.site)) if fault.reference_source else fault
+    if not findings:
+        return fault
+    fault = dataclasses.replace(fault, path=_path(findings[0]), reference_source="") if is_first else fault
+    return _placed(fault, findings[0])
 
 
 def _fault(finding: Finding, judge: Judge) -> Fault:

@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from parity.core.flows import Flow, Operation, Role, Value
-from parity.matching.twins import Twins, fingerprint, is_plainly
+from parity.core.tolerance import scale_of
+from parity.matching.twins import Twins, fingerprint, is_masked, is_plainly
 
 _LARGE_WEIGHT = 2**20
 _CUTTING = frozenset({"slice", "dynamic_slice", "split", "unstack"})
@@ -27,7 +28,18 @@ class Catalogued:
             for operand in operation.operands:
                 self.users[operand].append(operation)
         values = [value for value in flow.values() if value.role is not Role.WEIGHT or value.size < _LARGE_WEIGHT]
+        scores = (value.elements for value in values if value.role.is_activation and value.elements.dtype.kind == "f")
+        self._masked = [each for each in scores if 0 < is_masked(each).mean() < 1]
         self.twins = Twins(((value, value.elements) for value in (*values, *self._fused())), tolerance)
+
+    def has_masked(self, value: Value) -> bool:
+        """Whether `value` is scores that the reference has only with a mask on them, since it adds both at once."""
+        if not value.role.is_activation or value.elements.dtype.kind != "f" or is_masked(value.elements).any():
+            return False
+        pairs = ((twin, value.elements) for twin in self._masked if twin.shape == value.elements.shape)
+        return any(
+            np.allclose(ours[~is_masked(x)], x[~is_masked(x)], 0, self.tolerance * scale_of(ours)) for x, ours in pairs
+        )
 
     def _fused(self) -> Iterator[Value]:
         """Where several dense layers take one input, a port may compute all their results in one array."""
@@ -73,7 +85,7 @@ class Twinning:
         flat = value.elements.ravel()
         if (flat == flat[0]).all() and (not flat[0] or not value.role.is_activation):
             return False
-        return bool(self.twins(value, value.role.is_activation))
+        return bool(self.twins(value, value.role.is_activation)) or self.reference.has_masked(value)
 
     def symptom_of(self, value: Value) -> Operation | None:
         """The first operation of the stretch that is not cleared and ends in `value`, if there is one."""

@@ -18,6 +18,7 @@ from parity.matching.constants import rounding_of
 
 _MOST_LAYOUTS = 24
 _FEW = 64  # up to this many elements, a constant may be written as separate numbers in the port
+_TIE = 16 * Precision.FLOAT64.epsilon
 _EPSILON = Precision.FLOAT32.epsilon
 
 
@@ -32,7 +33,8 @@ def pair_constants(
 ) -> Iterator[tuple[Value, np.ndarray, set[Value]]]:
     """Each constant of the reference's, what the port has for it, and the port's values that this is made of.
 
-    One of the two must be rounded. With `half`, it may be rounded to a half-precision type.
+    One of the two must be rounded, or else have elements at a tie. With `half`, it may be rounded to a half-precision
+    type.
     """
     ours = list(
         {
@@ -42,7 +44,11 @@ def pair_constants(
     for theirs in reference.constants():
         assert theirs.array is not None
         candidates = [value for value in ours if value.rounded or theirs.rounded]
-        if found := _whole(theirs.array, candidates, half) or _by_element(theirs, candidates, half):
+        if (
+            found := _whole(theirs.array, candidates, half)
+            or _by_element(theirs, candidates, half)
+            or _at_ties(theirs.array, ours)
+        ):
             yield theirs, *found
 
 
@@ -93,6 +99,19 @@ def _by_element(theirs: Value, ours: Sequence[Value], half: bool) -> tuple[np.nd
     if not (is_near | (flat * 1024 == (flat * 1024).round())).all():  # one such as 0.5 is exact as it is
         return None
     return np.where(is_near, pool[nearest], flat).reshape(theirs.array.shape), {owners[n] for n in nearest[is_near]}
+
+
+def _at_ties(theirs: np.ndarray, ours: Sequence[Value]) -> tuple[np.ndarray, set[Value]] | None:
+    """Two elements may lie a rounding apart on either side of a whole number, and be cut down to different ones."""
+    with np.errstate(invalid="ignore"):
+        is_whole = np.abs(2 * theirs - (2 * theirs).round()) <= _TIE * np.abs(theirs)
+        for other in (
+            value.elements.reshape(theirs.shape) for value in ours if value.size == theirs.size and is_whole.any()
+        ):
+            is_tied = is_whole & (np.abs(theirs - other) <= _TIE * np.abs(theirs))
+            if (is_tied & (theirs != other)).any():
+                return np.where(is_tied, other, theirs), set()
+    return None
 
 
 def _is_near(theirs: np.ndarray, ours: np.ndarray, half: bool) -> np.ndarray:

@@ -34,6 +34,10 @@ def fingerprint(array: np.ndarray) -> Fingerprint:
     return Fingerprint(scale, float(sizes.mean()), float(sizes @ sizes) / sizes.size)
 
 
+def is_masked(array: np.ndarray) -> np.ndarray:
+    return array <= _MASKED
+
+
 def unmasked(array: np.ndarray) -> np.ndarray:
     """`array` in double precision, with zeros where it is masked. A NaN counts as a number that nothing else is."""
     if array.dtype.kind == "c":

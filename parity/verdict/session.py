@@ -15,13 +15,13 @@ from parity.core.correspondence import Edge
 from parity.core.errors import Refused, Unfit, WrongUse, is_ours, own_failure, summarize
 from parity.core.numerics import FLOAT64, Precision
 from parity.core.reference import Expected
-from parity.core.report import Fault, LayerResult, Report
+from parity.core.report import Fault, LayerResult, Report, Unreached
 from parity.core.runs import Kind
 from parity.verdict.coverage import Coverage
 from parity.verdict.halves import less_precise
 from parity.verdict.judge import Judge
 from parity.verdict.tally import Tally
-from parity.verdict.verdicts import Verdict
+from parity.verdict.verdicts import VALUES, Verdict
 
 
 class IfRefused(Enum):
@@ -171,6 +171,10 @@ class Session:
             verdicts.append(self._taken(judge, verdict, final))
             if half and verdict.passed and not self.faults:
                 verdicts.append(self._taken(judge, judge.in_half(verdict), final))
+        if verdicts and expected.case.varied == (SHAPES,) and VALUES in verdicts[0].set_aside:
+            self.coverage.add_unreached(
+                Unreached("input", f"the only case of its shape was set aside: {expected.case}")
+            )
         if verdicts:
             self._tally.add(verdicts, judge.sides.correspondence.values.layers, counts=not trial.explores)
             self.coverage.add(verdicts, judge.sides.reference.description)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from parity.backends.torch.watching import is_plain
 from parity.core.numerics import Precision, is_inexact
 from parity.core.tolerance import scale_of
+from parity.core.trees import named_leaves
 
 _EPSILONS = 4
 # They round nothing, and some find their gradient by looking for the result in the input.
@@ -45,7 +47,8 @@ class Jitter:
 
     Both sides get the weights and inputs bit for bit, and the same goes for what is merely moved or picked out of
     them. Such values are *given*. With `spares_given`, a given value is moved only where an operator that rounds reads
-    it, so a comparison with it comes out as it does without jitter.
+    it, so a comparison with it comes out as it does without jitter. Nor is a constant moved: a tie in one would be
+    there in every case, so to set such a case aside would be never to judge it.
     """
 
     def __init__(self, seed: int, precision: Precision, spares_given: bool = False) -> None:
@@ -53,6 +56,7 @@ class Jitter:
         self._size = np.sign(seed) * _EPSILONS * precision.epsilon
         self._largest_count = 1 / (128 * precision.epsilon)  # above that, a rounded number is often whole by chance
         self._spares = spares_given
+        self._varying: dict[int, torch.Tensor] = {}  # all but the constants
         self._given: dict[int, torch.Tensor] = {}  # by the address of their memory, which is held so as to stay theirs
 
     def start(self, array: np.ndarray) -> np.ndarray:
@@ -62,6 +66,19 @@ class Jitter:
     def give(self, tensor: torch.Tensor) -> None:
         if self._spares and tensor.layout == torch.strided:
             self._given[tensor.untyped_storage().data_ptr()] = tensor
+
+    def vary(self, values: Any) -> None:
+        """Tells it of tensors that are not constants."""
+        for _, tensor in named_leaves(values) if self._spares else ():
+            if isinstance(tensor, torch.Tensor) and is_plain(tensor):
+                self._varying[tensor.untyped_storage().data_ptr()] = tensor
+
+    def spares(self, args: Sequence[Any]) -> bool:
+        """Whether an operator with these arguments only computes a constant, and is to be left alone."""
+        tensors = (x for _, x in named_leaves(args) if isinstance(x, torch.Tensor))
+        return self._spares and all(
+            is_plain(x) and x.untyped_storage().data_ptr() not in self._varying for x in tensors
+        )
 
     def nudge(self, array: np.ndarray) -> np.ndarray:
         """Moves every element, and so breaks exact ties. A zero moves by the rounding of the array's largest."""

@@ -56,14 +56,17 @@ class Operations(EagerMode):
         if func._schema.is_mutable:
             tensors = (x for _, x in named_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and is_plain(x))
             self.written.update(tensor.untyped_storage().data_ptr() for tensor in tensors)
-        if not self.recorder:
-            return self._answer(func, args, kwargs or {})
-        operands = self.recorder.operands(func, args)
-        result = self._answer(func, args, kwargs or {})
-        self.recorder.add(func, args, operands, result)
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        jitter = self._jitter if self._jitter and (is_random or not self._jitter.spares((args, kwargs))) else None
+        operands = self.recorder.operands(func, args) if self.recorder else []
+        result = self._answer(func, args, kwargs or {}, jitter)
+        if jitter:
+            jitter.vary(result)
+        if self.recorder:
+            self.recorder.add(func, args, operands, result)
         return result
 
-    def _answer(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def _answer(self, func: Any, args: Any, kwargs: Any, jitter: Jitter | None) -> Any:
         if self._widens and kwargs.get("dtype") is torch.float32:
             kwargs = kwargs | {"dtype": torch.float64}
         if torch.Tag.nondeterministic_seeded in func.tags:
@@ -72,17 +75,17 @@ class Operations(EagerMode):
         watch = None if self._repeating else self.watch
         if watch:
             watch.before(func, args)
-        plain, args = args, self._jitter.before(func, args) if self._jitter else args
+        plain, args = args, jitter.before(func, args) if jitter else args
         result = pass_on(func, *args, **kwargs)
         if func is torch.ops.aten.topk.default:  # jitter may change which it picks, but it rounds none of them
             return self._top_k(result[1], *plain, **kwargs)
         if watch:
-            watch.after(func, result)
+            watch.after(func, args, result)
         self.masked_rows.after(func, args, result)
         if follow:
             follow(result)
-        if self._jitter:
-            self._jitter.after(func, args, result)
+        if jitter:
+            jitter.after(func, args, result)
         return result
 
     def _top_k(

@@ -191,9 +191,10 @@ class TorchRunner:
         pass_on(self.module.train, case.train)
         self.arguments = {name: argument(name, value) for name, value in case.arrays().items()}
         calls = case.map_arrays(lambda name, _: self.arguments[name])
-        for tensor in given if jitter else ():
-            assert jitter
-            jitter.give(tensor)
+        if jitter:
+            jitter.vary([*tensors.values(), *self.arguments.values()])
+            for tensor in given:
+                jitter.give(tensor)
         return calls, differentiable
 
     def _backward(

@@ -41,7 +41,9 @@ class Watch:
         if name in _BRANCHING and all(map(is_plain, args)) and args[0].numel() and (site := current_site()):
             add_ways(self.branches, ((Branch("reference", site, kind), ways) for kind, ways in _ways(name, args)))
 
-    def after(self, operator: Any, result: Any) -> None:
+    def after(self, operator: Any, args: Sequence[Any], result: Any) -> None:
+        if operator is torch.ops.aten._to_copy.default and args[0].is_floating_point() > result.is_floating_point():
+            self.operators.add("trunc")
         self.work += result.numel() if isinstance(result, torch.Tensor) and not operator.is_view else 0
 
 

@@ -14,13 +14,14 @@ from parity.verdict.verdicts import Verdict
 
 # Once a constant is shared, those that are computed from it change, and are paired again.
 _ROUNDS = 3
+_CUTTING = {"floor", "ceil", "round", "trunc"}
 
 
 def shared_constants(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
     sides, expected = hearing.sides, verdict.expected
     if not verdict.mismatches or verdict.numerics.standard is not Precision.FLOAT64:
         return verdict, False
-    is_rounded = verdict.survey.has_rounded or expected.exact.has_rounded
+    is_rounded = verdict.survey.has_rounded or expected.exact.has_rounded or expected.exact.operators & _CUTTING
     script = dataclasses.replace(verdict.script, cotangents=(), flow="constants")
     ours = (is_rounded and sides.port.flow(expected.case, verdict.numerics, script)) or Flow()
     theirs, shared, names = Flow(), set[Value](), dict[str, None]()
@@ -33,7 +34,10 @@ def shared_constants(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]
             break
         expected = again
         names |= dict.fromkeys(
-            name for own, _, used in unequal for value in (own, *used) for name in sorted(value.rounded)
+            name
+            for own, _, used in unequal
+            for value in (own, *used)
+            for name in sorted(value.rounded or own.rounded or [f"at {own.maker and own.maker.site}"] * (not used))
         )
     if not names:
         return verdict.but(unshared=_unshared(verdict, hearing, theirs, ours, shared)), False

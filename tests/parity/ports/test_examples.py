@@ -5,6 +5,7 @@ import torch
 
 from benchmarks.examples import FOLDER, NAMES, load
 from benchmarks.faults import PLANTED
+from benchmarks.more_faults import HELD_OUT
 from benchmarks.planted import score, with_fault
 from parity.core.report import Status
 
@@ -36,7 +37,7 @@ TILED = PLANTED[0]._replace(
     old="k = jnp.repeat(k, group, axis=2)\n    v = jnp.repeat(v, group, axis=2)",
     new="k, v = jnp.tile(k, (1, 1, group, 1)), jnp.tile(v, (1, 1, group, 1))",
 )
-BY_NAME = {fault.name: fault for fault in (*PLANTED, TILED)}
+BY_NAME = {fault.name: fault for fault in (*PLANTED, *HELD_OUT, TILED)}
 
 
 @pytest.mark.parametrize("name", CAUSES)
@@ -51,8 +52,15 @@ def test_an_ignored_padding_mask_has_its_cause():
     assert "the mask attention_mask is ignored in the port" in report.faults[0].cause
 
 
+def test_a_tie_in_a_table_does_not_hide_a_fault_in_it():
+    """Some of T5's distances lie exactly on the edge of a bucket. They do in every case of that length."""
+    found, report = score(BY_NAME["reach halved along with the buckets"])
+    assert found.caught, report
+    assert "260" in report.faults[0].seen
+
+
 def test_every_planted_fault_fits_its_example():
-    assert all((FOLDER / f"{fault.example}.py").read_text().count(fault.old) == 1 for fault in PLANTED)
+    assert all((FOLDER / f"{fault.example}.py").read_text().count(fault.old) == 1 for fault in BY_NAME.values())
 
 
 def llama(tmp_path, old="import sys", new="import sys"):

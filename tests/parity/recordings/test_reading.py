@@ -95,7 +95,7 @@ def test_damage_to_format_1(refusal, name, lost, misshapen):
         (NEW, {"manifest": "[" * 100_000}, "is damaged"),
         (NEW, {"manifest": '{"parts": [], "deviations": [], "finding": null}'}, "it holds no config"),
         (NEW, {"port": "other"}, "do not match its checksum"),
-        (NEW, {"format": "3"}, "has format '3'"),
+        (NEW, {"format": "4"}, "has format '4'"),
     ],
 )
 def test_bad_metadata(refusal, file, changes, said):
@@ -123,3 +123,15 @@ def test_a_right_checksum_does_not_excuse_a_bad_manifest(refusal, before, after,
     metadata, tensors = contents(NEW)
     metadata["manifest"] = metadata["manifest"].replace(before, after, 1)
     assert said in refusal(NEW, metadata | {"sha256": Tensors(tensors).checksum(metadata)}, tensors)
+
+
+def test_a_file_too_large_for_the_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(reading, "available", lambda: NEW.stat().st_size)
+    report = parity.check(parity.Replay("frozen", port=frozen.port, files=[NEW]))
+    assert report.status is Status.UNCHECKED
+    assert "format2.safetensors is too large for the memory" in str(report)
+
+
+def test_running_out_of_memory_while_reading_is_a_refusal(monkeypatch):
+    monkeypatch.setattr(reading, "Tensors", lambda arrays: bytearray(2**60))
+    assert "is too large for the memory" in str(parity.check(parity.Replay("frozen", port=frozen.port, files=[NEW])))
