@@ -9,7 +9,7 @@ from benchmarks.processes import python
 from benchmarks.tables import header, row
 from benchmarks.timing import duration, seconds_of
 
-WIDTH, DEPTH = 1024, 6
+WIDTH, DEPTH = 1024, 12
 
 
 def run() -> Iterator[str]:

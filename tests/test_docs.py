@@ -27,8 +27,9 @@ def without_numbers(text):
     return re.sub(r"-?\d[\d.e+-]*", "N", text)
 
 
-def test_the_readme_shows_the_report_that_its_example_prints(capsys):
-    run("README.md")
+def test_the_readme_shows_the_report_that_its_example_prints(capsys, tmp_path):
+    (script := tmp_path / "port.py").write_text(blocks("README.md", "python")[0])
+    runpy.run_path(str(script))
     assert without_numbers(capsys.readouterr().out) == without_numbers(blocks("README.md", "text")[0])
 
 

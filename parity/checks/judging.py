@@ -49,22 +49,27 @@ def judge_for(
         return connect(reference.description, port, changed, calls[0], **flags)
 
     def judge_of(found: Connection) -> Judge:
-        sides = Sides(reference, found.port, found.correspondence, strictness, None, found.hints, reference.half)
+        sides = Sides(reference, found.port, found.correspondence, strictness, None, found.hints, half)
         if not reference.runner:
             return Judge(sides)
         description, held = reference.description, found.correspondence.weights.held
         reference.runner.computed = set(description.frozen) - held if held and not description.all_frozen else ()
         cases = CaseSource(description, settings, held, calls)
-        sides = _on_common_outputs(dataclasses.replace(sides, cases=cases), case := example(cases))
-        half = half_of(reference, settings, [dataclasses.replace(case, train=m == "train") for m in settings.modes])
+        sides = _on_common_outputs(dataclasses.replace(sides, cases=cases), example(cases))
         storage = half.precision if half and half.weights else found.storage
-        return Judge(dataclasses.replace(sides, half=half, storage=storage))
+        return Judge(dataclasses.replace(sides, storage=storage))
 
     def example(cases: CaseSource | None) -> Case:
         if cases is None:
             return cast(RecordedReference, reference).answers[0].case
         return cases.draw(calls[0], EXAMPLE, settings.modes[0], 0)
 
+    half = reference.half
+    if reference.runner:
+        case = example(CaseSource(reference.description, settings, (), calls))
+        half = half_of(reference, settings, [dataclasses.replace(case, train=m == "train") for m in settings.modes])
+    if half:  # a port in half precision has to cast to float32
+        strictness = dataclasses.replace(strictness, allows_float32=True)
     session.add_faults(reference.faults)
     try:
         found = joined()
@@ -118,9 +123,8 @@ def _on_common_outputs(sides: Sides, case: Case) -> Sides:
     """Where the reference returns a model output, only the fields that the port returns too are compared."""
     live: Any = sides.reference
     try:
-        live.glance(case)
         outputs = sides.port.survey(case, FLOAT64).outputs if live.runner.fields else {}
-    except (Refused, PortError):  # the first case reports that
+    except PortError:  # the first case reports that
         return sides
     if not outputs:
         return sides

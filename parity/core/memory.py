@@ -1,5 +1,8 @@
 """Keeps a check within the machine's memory. A copy of a large model's weights takes as much as all else together."""
 
+import ctypes
+import gc
+import platform
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -40,6 +43,14 @@ def is_large(weights: Mapping[str, np.ndarray]) -> bool:
     return sum(value.nbytes for value in weights.values()) > _SMALL
 
 
+def release(weights: Mapping[str, np.ndarray]) -> None:
+    """If `weights` are large, gives back the memory that is no longer used. Neither Python nor glibc does so in time."""
+    if is_large(weights):
+        gc.collect()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 class Spare(dict[Any, Any]):
     """A cache of what was made of some `weights`. It is emptied when a copy of large weights needs the room."""
 
@@ -57,6 +68,7 @@ class Spare(dict[Any, Any]):
             cache.clear()
             cache.weights = None
         self.weights = weights
+        release(weights)
 
 
 class Remade(Mapping[str, np.ndarray]):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
@@ -253,7 +254,7 @@ def _number_in(edits: Sequence[Edit]) -> float | None:
     """A whole number such as 2 is written in too many places to be found."""
     is_number = isinstance(edits[0].now, float) or edits[0].what == ROPE_BASE
     number = float(edits[0].now) if len(edits) == 1 and is_number else 0
-    return number if number not in range(-99, 100) else None
+    return None if abs(number) < 100 and math.isclose(number, round(number), rel_tol=1e-4) else number
 
 
 def _sign(fault: Fault | None) -> object:

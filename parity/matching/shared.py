@@ -43,7 +43,7 @@ def pair_constants(
     )
     for theirs in reference.constants():
         assert theirs.array is not None
-        candidates = [value for value in ours if value.rounded or theirs.rounded]
+        candidates = [value for value in ours if _may_pair(theirs, value)]
         if (
             found := _whole(theirs.array, candidates, half)
             or _by_element(theirs, candidates, half)
@@ -68,6 +68,15 @@ def unshared(flow: Flow, shared: Collection[Value]) -> list[str]:
             found |= dict.fromkeys(sorted(open_ones) if result.role else ())
             left[result] = open_ones | result.rounded - inherited if not result.role else frozenset()
     return list(found)
+
+
+def _may_pair(theirs: Value, ours: Value) -> bool:
+    """One must be rounded, and the other be something that rounding changes. 1 is no twin of 1 less an epsilon."""
+
+    def is_exact(value: Value) -> bool:
+        return not value.rounded and Precision.FLOAT32.rounded(value.elements) is value.elements
+
+    return bool(theirs.rounded or ours.rounded) and not (is_exact(theirs) or is_exact(ours))
 
 
 def _whole(theirs: np.ndarray, ours: Sequence[Value], half: bool) -> tuple[np.ndarray, set[Value]] | None:

@@ -70,7 +70,7 @@ def _fault(number: int, fault: Fault) -> Iterator[str]:
         yield f"   reference  {fault.reference_source}: {fault.reference_line}"
     if fault.layers:
         yield f"   it repeats in {count(len(fault.layers), 'layer')}: {_names(fault.layers)}"
-    if fault.tensors and fault.source:
+    if fault.tensors and fault.source and not fault.cause:
         yield f"   if the line is right, see how these are converted: {_names(fault.tensors)}"
     if fault.difference:
         yield f"   {fault.difference}"

@@ -11,6 +11,7 @@ from torch import nn, optim
 
 import parity
 from chronax.layers import BatchNorm, Dropout, Linear
+from parity.backends.connecting import Builder
 from parity.backends.torch.reference import LiveReference
 from parity.checks.judging import judge_for
 from parity.checks.training.steps import train
@@ -39,7 +40,7 @@ def linked():
     return judge_for(
         Session(IN_FULL),
         reference,
-        network,
+        Builder(network),
         settings,
         Strictness(declared=True, allows_float32=False),
         [Inputs((), {})],

@@ -165,7 +165,8 @@ class JaxBackend(Backend):
         """A variable that is not filled is a constant, unless none is filled."""
         if not is_inexact(value := self._adapter.values[path]):
             return Value(None, Role.INDEX if path in self._adapter.random else Role.CONSTANT)
-        if path in self._transfer.sources or (not self._transfer.sources and path in (self._adapter.trained or [path])):
+        is_weight = self._adapter.trained is None or path in self._adapter.trained
+        if path in self._transfer.sources or (not self._transfer.sources and is_weight):
             return Value(None, Role.WEIGHT)
         return Value(None, Role.CONSTANT, rounded=frozenset([dotted(path)] if is_rounded(value) else ()))
 

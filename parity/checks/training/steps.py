@@ -7,7 +7,8 @@ with its own state, give the same weights.
 """
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from parity.core.backend import Ability
 from parity.core.case import Arrays, Case
 from parity.core.errors import Refused, blaming_user, summarize
 from parity.core.numerics import FLOAT64, Precision
-from parity.core.runs import Kind, owner_of
+from parity.core.runs import Kind, Run, owner_of
 from parity.core.settings import Settings
 from parity.core.tolerance import scale_of
 from parity.core.words import count
@@ -49,7 +50,8 @@ def _train(session: Session, judge: Judge, settings: Settings, draw: Callable[[s
     reference, mode = judge.sides.reference.description, "train" if "train" in settings.modes else "eval"
     weights = draw(mode, 0).weights
     carried: dict[Any, np.ndarray] = {}
-    start = {key: Precision.FLOAT64.cast(value) for key, value in weights.items() if key in reference.trainable}
+    trained = [key for key in weights if key in reference.trainable and settings.optimizers]
+    start = {key: Precision.FLOAT64.cast(weights[key]) for key in trained}
     optimiser = TorchOptimiser(settings.optimizers[0], start) if settings.optimizers and start else None
     history: list[Arrays] = []
     for step in range(STEPS):
@@ -60,18 +62,19 @@ def _train(session: Session, judge: Judge, settings: Settings, draw: Callable[[s
             return None
         if not verdicts:
             return session.refusals[-1][1]
-        exact = verdicts[0].expected.exact
-        gradients = {slot.name: value for slot, value in exact.of(Kind.GRADIENT).items()}
+        gradients, state = (_named(verdicts[0].expected.exact, kind) for kind in (Kind.GRADIENT, Kind.STATE))
+        carried = carried | _counters(judge, verdicts[0])
+        del verdicts  # they take as much memory as all else
         if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
             return f"the reference's gradients are not finite in step {step + 1}"
         if optimiser and not gradients:
             return "the reference gives no gradients"
         history.append(gradients if optimiser else {})
-        carried = carried | _counters(judge, verdicts[0])
-        moved = optimiser.step(gradients) if optimiser else _plain_step(weights, gradients)
-        moved = {**moved, **{slot.name: value for slot, value in exact.of(Kind.STATE).items()}}
-        weights = {**weights, **{key: Precision.FLOAT32.cast(x) for key, x in moved.items()}}  # a converter may round
+        weights = _after_step(
+            weights, optimiser.step(gradients).items() if optimiser else _plain_step(weights, gradients), state
+        )
         weights |= {alias: weights[key] for alias, key in reference.aliases.items()}
+        del gradients
     if not (optimiser and settings.optimizers):
         return "the reference has no weight to train"
     if Ability.OPTIMISER not in judge.sides.port.abilities:
@@ -82,9 +85,19 @@ def _train(session: Session, judge: Judge, settings: Settings, draw: Callable[[s
     return stopped
 
 
-def _plain_step(weights: Arrays, gradients: Arrays) -> dict[str, np.ndarray]:
+def _named(run: Run, kind: Kind) -> dict[str, np.ndarray]:
+    return {slot.name: value for slot, value in run.of(kind).items()}
+
+
+def _plain_step(weights: Arrays, gradients: Arrays) -> Iterator[tuple[str, np.ndarray]]:
     rate = _PLAIN_STEP / (max(map(scale_of, gradients.values()), default=0) or 1)
-    return {key: np.asarray(weights[key] - rate * gradient) for key, gradient in gradients.items()}
+    return ((key, np.asarray(weights[key] - rate * gradient)) for key, gradient in gradients.items())
+
+
+def _after_step(weights: Arrays, moved: Iterable[tuple[str, np.ndarray]], state: Arrays) -> dict[str, np.ndarray]:
+    """What has changed is rounded to float32, as drawn weights are, since a converter may round it."""
+    changed = ((key, value) for key, value in state.items() if not np.array_equal(value, weights.get(key, ())))
+    return {**weights, **{key: Precision.FLOAT32.cast(value) for key, value in itertools.chain(moved, changed)}}
 
 
 def _counters(judge: Judge, verdict: Verdict) -> dict[Any, np.ndarray]:

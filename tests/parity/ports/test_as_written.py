@@ -158,6 +158,11 @@ def test_a_constant_that_is_off_by_more_than_rounding_is_not_shared():
     assert "shared constant" not in report.excused
 
 
+def test_a_number_that_float32_holds_exactly_has_no_twin_but_itself():
+    reference = Torch(lambda m, x: x * torch.ones(()))
+    assert not parity.compare(reference, Flax(lambda m, x: x * (1 - 2.0**-23)), X, **QUICK).ok
+
+
 def test_a_buffer_that_is_no_table_must_still_have_a_place():
     reference = Torch(lambda m, x: x * m.scale, scale=torch.ones(4))
     assert "scale (4,) has no place" in str(parity.compare(reference, Flax(lambda m, x: x), X, **QUICK))

@@ -9,6 +9,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 
+from parity.backends.recorded import reading
 from parity.backends.recorded.container import Tensors
 from parity.checks.replay import replay
 from parity.core.report import Status
@@ -127,11 +128,11 @@ def test_a_right_checksum_does_not_excuse_a_bad_manifest(refusal, before, after,
 
 def test_a_file_too_large_for_the_memory_is_refused(monkeypatch):
     monkeypatch.setattr(reading, "available", lambda: NEW.stat().st_size)
-    report = parity.check(parity.Replay("frozen", port=frozen.port, files=[NEW]))
+    report = replay(frozen.frozen, NEW)
     assert report.status is Status.UNCHECKED
     assert "format2.safetensors is too large for the memory" in str(report)
 
 
 def test_running_out_of_memory_while_reading_is_a_refusal(monkeypatch):
     monkeypatch.setattr(reading, "Tensors", lambda arrays: bytearray(2**60))
-    assert "is too large for the memory" in str(parity.check(parity.Replay("frozen", port=frozen.port, files=[NEW])))
+    assert "is too large for the memory" in str(replay(frozen.frozen, NEW))

@@ -48,9 +48,7 @@ def test_a_sequence_of_calls(tmp_path):
 
 def scores(upcast=True, positions=jnp.float32):
     def call(m, x):
-        x = m.fc(x) + (jnp.arange(x.shape[1]).astype(positions if x.dtype == jnp.bfloat16 else x.dtype) % 2)[
-            :, None
-        ].astype(x.dtype)
+        x = m.fc(x) + (jnp.arange(x.shape[1]).astype(positions) % 2)[:, None].astype(x.dtype)
         return jax.nn.softmax(x.astype(jnp.float32) if upcast else x).astype(x.dtype)
 
     return lambda: Flax(call, fc=nnx.Linear(4, 4, param_dtype=jnp.bfloat16, rngs=nnx.Rngs(0)))

@@ -164,14 +164,27 @@ def test_fewer_digits_excuse_that_number_and_nothing_else(seed, exponent):
 TABLE = np.sin(np.arange(1.0, 4))
 rounded = sides(
     lambda m, x: x * torch.tensor(TABLE, dtype=x.dtype),
-    lambda m, x, factor: x * m.table[...] * factor,
-    ours={"table": nnx.Cache(jnp.asarray(TABLE, jnp.float32))},
+    lambda m, x, factor: x / m.table[...] * factor,
+    ours={"table": nnx.Cache(jnp.asarray(1 / TABLE, jnp.float32))},
 )
+
+
+@seeded(5)
+@given(seeds, st.integers(3, 11))
+def test_a_constant_with_a_twin_is_shared_and_the_rest_is_judged_in_full(seed, exponent):
+    shared = sides(
+        lambda m, x: x * torch.tensor(TABLE, dtype=x.dtype),
+        lambda m, x, factor: x * m.table[...] * factor,
+        ours={"table": nnx.Cache(jnp.asarray(TABLE, jnp.float32))},
+    )
+    right = shared(x := values(seed, (3,)), declared=True)
+    assert (right.passed, right.excuses) == (True, ("shared constant",))
+    assert shared(x, exponent).failed
 
 
 @seeded(10)
 @given(seeds, st.integers(1, 5))
-def test_a_float32_constant_is_allowed_float32_rounding_and_no_more(seed, exponent):
+def test_a_float32_constant_with_no_twin_is_allowed_float32_rounding_and_no_more(seed, exponent):
     x = values(seed, (3,))
     assert (rounded(x).passed, rounded(x).excuses) == (True, ("float32",))
     assert rounded(x, exponent).failed
