@@ -1,7 +1,6 @@
 """Keeps a check within the machine's memory. A copy of a large model's weights takes as much as all else together."""
 
 import ctypes
-import gc
 import platform
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -43,12 +42,16 @@ def is_large(weights: Mapping[str, np.ndarray]) -> bool:
     return sum(value.nbytes for value in weights.values()) > _SMALL
 
 
-def release(weights: Mapping[str, np.ndarray]) -> None:
-    """If `weights` are large, gives back the memory that is no longer used. Neither Python nor glibc does so in time."""
+def _release() -> None:
+    """Gives back the memory that is no longer used. glibc would keep it in pieces that fit nothing else."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def make_room(weights: Mapping[str, np.ndarray]) -> None:
+    """If `weights` are large, empties every `Spare`."""
     if is_large(weights):
-        gc.collect()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        Spare().turn_to(weights, alone=True)
 
 
 class Spare(dict[Any, Any]):
@@ -62,13 +65,16 @@ class Spare(dict[Any, Any]):
         self._all[:] = [*(each for each in self._all if each() is not None), weakref.ref(self)]
 
     def turn_to(self, weights: Mapping[str, np.ndarray], *, alone: bool) -> None:
-        """Empties this cache for `weights`. If they are large, it empties those for other weights; or all, if `alone`."""
+        """Empties this cache for `weights`. Large ones empty those for other weights too; or all, if `alone`."""
         others = (each() for each in self._all) if is_large(weights) else ()
-        for cache in (self, *(each for each in others if each is not None and (alone or each.weights is not weights))):
+        caches = [self, *(each for each in others if each is not None and (alone or each.weights is not weights))]
+        is_worth_it = any(caches) or self.weights is None
+        for cache in caches:
             cache.clear()
             cache.weights = None
         self.weights = weights
-        release(weights)
+        if is_worth_it and is_large(weights):
+            _release()
 
 
 class Remade(Mapping[str, np.ndarray]):
@@ -101,6 +107,7 @@ class Remade(Mapping[str, np.ndarray]):
         for number, (name, (_, weights)) in enumerate(reversed(list(cls._made.items()))):
             if number >= keep or is_large(weights):
                 del cls._made[name]
+                make_room(weights)  # what was made of them goes too
 
     @classmethod
     def forget_all(cls) -> None:

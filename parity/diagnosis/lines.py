@@ -59,7 +59,7 @@ def merged(faults: Sequence[Fault], judge: Judge) -> list[Fault]:
 
 
 def _drawn(fault: Fault, findings: Sequence[Finding], *, is_first: bool) -> Fault:
-    """Among draws that are alike, only the values show which one is missing. A stock layer's is set where it is built."""
+    """Among draws that are alike, only values show which one is missing. A stock layer's is set where it is built."""
     if fault.site:
         return fault.at(built_at(fault.site)) if fault.reference_source else fault
     if not findings:

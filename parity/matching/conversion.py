@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from parity.core.case import Arrays
-from parity.core.memory import is_large
+from parity.core.memory import is_large, make_room
 from parity.core.numerics import Half, Precision, is_inexact
 from parity.core.words import dotted, some
 from parity.matching.transfer import Leaves, Transfer
@@ -63,11 +63,12 @@ class Conversion(Transfer):
             self.notes()
 
     def forward(self, weights: Arrays, precision: Precision | Half | None = None) -> Leaves:
-        """Large weights that it only moves are converted in float32, which gives the same numbers in half the memory."""
+        """Large weights that it only moves are converted in float32, for the same numbers in half the memory."""
         is_exact = (
             not self._computed and is_large(weights) and all(x.itemsize <= 4 for x in weights.values() if is_inexact(x))
         )
         kind = Precision.FLOAT32 if is_exact and precision is Precision.FLOAT64 else precision
+        make_room(weights)
         return self._convert(state_for(weights, self._aliases, kind or Precision.FLOAT64))
 
     def backward(self, values: Leaves) -> Arrays:

@@ -23,7 +23,7 @@ from parity.core.case import Arrays, Case, Inputs
 from parity.core.errors import PortError, blaming_user
 from parity.core.flows import Flow, Role, Value
 from parity.core.isolation import quietly
-from parity.core.memory import Spare
+from parity.core.memory import Spare, make_room
 from parity.core.numerics import FLOAT64, Half, Numerics, Precision, is_inexact, is_rounded
 from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic, owner_of
 from parity.core.words import dotted
@@ -78,6 +78,9 @@ class JaxBackend(Backend):
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
             arguments = self._arguments(case, numerics)
             results = executable(arguments, variates, list(script.imposed), list(map(precision.cast, cotangents)))
+        del arguments
+        if cotangents:  # the gradients are about to be copied
+            make_room(case.weights)
         if is_spare:
             results = results._replace(gradients={}, tap_gradients={})
         run = self._name(results, trace, executable, wrt, case)
@@ -231,7 +234,8 @@ class JaxBackend(Backend):
         key = precision, half, numerics.device
         if self._moved.weights is not case.weights or key not in self._moved:
             self._moved.turn_to(case.weights, alone=True)
-            self._moved[key] = self._variables(case.weights, precision, half)
+            variables = self._variables(case.weights, precision, half)
+            self._moved.weights, self._moved[key] = case.weights, variables
         values = {**self._moved[key], **{path: precision.cast(x) for path, x in case.carried.items()}}
         inputs = ((half.of_input(name) if half else precision).cast(x) for name, x in case.arrays().items())
         return [*(values[path] for path in self._paths), *inputs, jax.random.key(0)]

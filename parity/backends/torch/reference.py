@@ -16,7 +16,7 @@ from parity.backends.torch.runner import TorchRunner
 from parity.core.branches import Site
 from parity.core.case import Case, Inputs
 from parity.core.errors import Refused, Unfit, is_users_file, refusing
-from parity.core.memory import too_large
+from parity.core.memory import is_large, too_large
 from parity.core.numerics import Precision
 from parity.core.reference import Description, Expected, Reference
 from parity.core.report import Fault
@@ -56,6 +56,7 @@ class LiveReference(Reference):
         self._dont_care = settings.dont_care
         self.fixed_mode = _fixed_mode(module)
         self.description = _description(self.runner, exact)
+        self._is_large = is_large(self.description.weights)  # then layers' outputs are kept only when they are needed
 
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
         """The glance that found a case acceptable serves as its float64 run, if that has nothing more to hold."""
@@ -77,10 +78,13 @@ class LiveReference(Reference):
 
     def glance(self, case: Case, variates: Sequence[Any] = ()) -> Run:
         """A single float64 run, with no gradients, that is watched for coverage."""
+        self._glanced, serves = None, not variates and not (self._layers and self._is_large)
         with refusing():
             forward = dataclasses.replace(case, gradients=False)
-            run = self.runner.run(forward, Precision.FLOAT64, Script(variates, watch=True), self._layers)
-        self._glanced = None if variates else (self._facts(case), run)
+            run = self.runner.run(
+                forward, Precision.FLOAT64, Script(variates, watch=True), self._layers if serves else ()
+            )
+        self._glanced = None if not serves else (self._facts(case), run)
         return run
 
     def _facts(self, case: Case) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from torch import nn
 
 from parity.core.arrays import snapshot, to_numpy, to_torch
 from parity.core.case import Arrays
-from parity.core.memory import Spare
+from parity.core.memory import Spare, is_large
 from parity.core.numerics import Precision
 from parity.weights_transfer import describe
 
@@ -71,7 +71,8 @@ class State:
                 held.clear()
                 held.update(tensors)
         values = {**self.unstored, **self.weights, **weights}
-        if move or self._spare.weights is not weights or not self._spare:
+        is_other = weights is not self.weights and is_large(weights) and Precision.FLOAT64 not in map(type_of, values)
+        if move or is_other or self._spare.weights is not weights or not self._spare:
             self._spare.turn_to(weights, alone=bool(move) or weights is not self.weights)
         self._loaded = {}
         for key, tensor in self.tensors.items():
