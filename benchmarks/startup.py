@@ -14,7 +14,7 @@ from benchmarks.tables import against, header, row
 from benchmarks.timing import duration
 from chronax_reference.neuralforecast import isolated
 
-MODELS = ("DLinear", "NHITS", "LSTM", "PatchTST", "Informer")
+MODELS = ("NHITS", "LSTM", "Informer")
 RUNS = 3
 _SCRIPT = """
 import logging, sys, time

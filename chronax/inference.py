@@ -21,7 +21,7 @@ class Forward:
     A large batch runs in blocks, unless `blocking.needs_whole_batch`. Every block gets the same draws.
 
     Args:
-        block: the windows in a block. By default, as many as suit a CPU's cache.
+        block: the windows in a block. By default, as many as suit a CPU's cache and cores.
         threads: the blocks that run at once. By default, one a core. Under `jax.jit` it must be 1.
     """
 

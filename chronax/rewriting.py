@@ -28,9 +28,8 @@ def rows_first(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable
         return None
 
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
-        return _stored(
-            step.primitive.bind(_stored(_stored(a).T), b, **step.params | {"dimension_numbers": _ROWS_FIRST})
-        )
+        rows = _stored(_stored(a).T)
+        return _stored(step.primitive.bind(rows, b, **step.params | {"dimension_numbers": _ROWS_FIRST}))
 
     undone = following and following.primitive is core.primitives.transpose_p and following.invars == step.outvars
     swap = right.size + (-result.size if undone else result.size) < left.size
@@ -65,7 +64,7 @@ RULES: tuple[Rule, ...] = (rows_first, draws_once, outer_products_apart, cumulat
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` of nests of arrays, with `RULES` applied to all its operations, inside loops too."""
+    """`function` of nests of arrays, with `RULES` applied to its operations, also inside loops and calls."""
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
