@@ -87,3 +87,12 @@ def test_a_product_keeps_its_precision_and_type():
     a = whole_numbers(4, 2).astype(jnp.bfloat16)
     assert Compiled(product)(a, a).dtype == jnp.float32
     assert "HIGHEST" in str(jax.make_jaxpr(rewriting.rewritten(product))(a, a))
+
+
+def test_a_tiny_loop_with_a_barrier_compiles():
+    """XLA would hand such a loop to an emitter that does not know barriers."""
+
+    def loop(x):
+        return jax.lax.fori_loop(0, 40, lambda _, x: 1 - x @ np.ones((1, 1), np.float32), x)
+
+    assert Compiled(loop)(np.full((1, 1), 3, np.float32)).item() == 3
