@@ -23,7 +23,7 @@ def rows_first(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable
     """
     if step.primitive is not core.primitives.dot_general_p or step.params["dimension_numbers"] != _COLUMNS_FIRST:
         return None
-    left, right, result = (each.aval for each in (*step.invars, *step.outvars))
+    left, right, result = _arrays(step)
     if any(each.ndim != 2 or 1 in each.shape for each in (left, right)):
         return None
 
@@ -45,10 +45,10 @@ def draws_once(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable
 
 def outer_products_apart(step: core.JaxprEqn, following: core.JaxprEqn | None) -> Callable[..., Any] | None:
     """A small product with one feature, stored. Fused into the gates of a recurrent cell, it is not vectorised."""
-    if step.primitive is not core.primitives.dot_general_p or step.outvars[0].aval.size > _SMALL:
+    if step.primitive is not core.primitives.dot_general_p:
         return None
-    (summed, _), _ = step.params["dimension_numbers"]
-    if [step.invars[0].aval.shape[axis] for axis in summed] != [1]:
+    (left, _, result), ((summed, _), _) = _arrays(step), step.params["dimension_numbers"]
+    if [left.shape[axis] for axis in summed] != [1] or result.size > _SMALL:
         return None
     return lambda a, b: _stored(step.primitive.bind(a, b, **step.params))
 
@@ -92,3 +92,8 @@ def _rewrite_step(step: core.JaxprEqn, following: core.JaxprEqn | None) -> core.
             return call.replace(invars=step.invars, outvars=step.outvars)
     changed = {name: new for name, old in step.params.items() if (new := _rewrite(old)) is not old}
     return step.replace(params=step.params | changed) if changed else step
+
+
+def _arrays(step: core.JaxprEqn) -> list[Any]:
+    """The shapes and types of an operation's arguments, and then of its results."""
+    return [each.aval for each in (*step.invars, *step.outvars)]
