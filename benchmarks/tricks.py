@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from unittest import mock
 
@@ -100,9 +101,11 @@ TRICKS = (
     ),
     Trick("Complex products as real ones", _FOURIER, {f"{_FREQUENCY}.complex_matmul": plain.complex_matmul}),
 )
-IN_PREDICT: Mapping[str, tuple[str, Patches]] = {
-    "Small blocks for few series": ("Informer", {"forecasting.inference.BLOCKS": (64,)}),
-    "Future times by one addition": ("DLinear", {"forecasting.frequency.Frequency._length": lambda *_: None}),
+# These act on every call, so they are timed one side after the other: a model, its series, and the patches.
+IN_PREDICT: Mapping[str, tuple[str, int, Patches]] = {
+    "Small blocks for few series": ("Informer", 1, {"forecasting.inference.BLOCKS": (64,)}),
+    "Future times by one addition": ("DLinear", 1, {"forecasting.frequency.Frequency._length": lambda *_: None}),
+    "Helper threads kept": ("DLinear", 10, {"blocking._helpers": ThreadPoolExecutor}),
 }
 
 
@@ -111,14 +114,14 @@ def run() -> Iterator[str]:
     for trick in TRICKS:
         without = _compiled(trick.work, trick.patches, trick.options)
         yield _line(trick.name, trick.work, *in_turn(_as_shipped(trick.work), without, seconds=1))
-    for name, (model, patches) in IN_PREDICT.items():
+    for name, (model, count, patches) in IN_PREDICT.items():
         with isolated(), tempfile.TemporaryDirectory() as folder:
-            fitted(model, 1, folder)
-            predict = functools.partial(chronax.load(folder).predict, series(1))
+            fitted(model, count, folder)
+            predict = functools.partial(chronax.load(folder).predict, series(count))
         (shipped,) = in_turn(predict, seconds=0.5)
         with _patched(patches):
             (without,) = in_turn(predict, seconds=0.5)
-        yield _line(name, f"{model} `predict`, 1 series", shipped, without)
+        yield _line(name, f"{model} `predict`, {count} series", shipped, without)
 
 
 def _line(name: str, work: object, shipped: Timing, without: Timing) -> str:
