@@ -122,7 +122,7 @@ class _Search:
                     self.number = _number_in(edits)
                     return _claim(edits, after.error)
                 continue
-            is_progress = len(edits) < _MOST_EDITS and _sign(left) != _sign(self._left(outcome))
+            is_progress = left.difference and len(edits) < _MOST_EDITS and _sign(left) != _sign(self._left(outcome))
             if is_progress and (cause := self._mend(edits, after)):
                 return cause
         return None

@@ -10,6 +10,7 @@ from parity.cases.probes import is_plain
 from parity.cases.rounding import Rounding
 from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
+from parity.core.memory import Remade, is_large
 from parity.core.numerics import Numerics, Precision
 from parity.core.reference import Expected
 from parity.core.runs import Script
@@ -76,9 +77,17 @@ class Judge:
             self._choose(
                 fits={**chosen.fits, **verdict.fits}, orders={**chosen.orders, **(verdict.orders if is_telling else {})}
             )
-            if verdict.bindings and not (self._witnesses and self._witnesses[-1][0] is expected.case):
+            is_kept = verdict.bindings and self._is_cheap(expected.case)
+            if is_kept and not (self._witnesses and self._witnesses[-1][0] is expected.case):
                 self._witnesses.append((expected.case, verdict.numerics))
         return verdict
+
+    def _is_cheap(self, case: Case) -> bool:
+        """Whether to keep it costs little memory. Large weights that a training step gave cannot be made again."""
+        weights = case.weights
+        return (
+            isinstance(weights, Remade) or weights is self.sides.reference.description.weights or not is_large(weights)
+        )
 
     def _judge(
         self, expected: Expected, numerics: Numerics, script: Script, excuses: Sequence[Excuse], final: bool
