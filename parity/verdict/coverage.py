@@ -80,4 +80,6 @@ def _one_way(branch: Branch, ways: Ways) -> str:
 def _at(site: Site | None, kind: str, what: str) -> Unreached:
     if not site:
         return Unreached(kind, what)
-    return Unreached(kind, what, str(site), site.text, site.reason if kind == "branch" else None, site.file)
+    return Unreached(
+        kind, what, str(site.opening), site.opening.text, site.reason if kind == "branch" else None, site.file
+    )
