@@ -35,7 +35,7 @@ def run() -> Iterator[str]:
 
 def table(faults: Iterable[Planted]) -> Iterator[str]:
     scores = {fault: score(fault)[0] for fault in faults}
-    titles = "The usual script catches", "`compare` catches", "On their own line", "As one fault", "With a proved cause"
+    titles = "The usual script catches", "`compare` catches", "Placed", "As one fault", "With a cause"
     yield header("Example", "Faults", *titles)
     for name in (*NAMES, "all"):
         own = [each for fault, each in scores.items() if name in (fault.example, "all")]

@@ -79,8 +79,8 @@ class State:
             value, precision = values[key], type_of(key)
             value = move(key, precision.cast(value)) if move else value
             is_spared = key in self._parameters and precision is Precision.FLOAT64 and not move
-            kept, filled = self._spare.pop(key, (None, None)) if is_spared else (None, None)
-            filled = filled if kept is value else copy_in(precision, value)
+            kept, spared = self._spare.pop(key, (None, None)) if is_spared else (None, None)
+            filled = spared if spared is not None and kept is value else copy_in(precision, value)
             self._loaded |= {key: (value, filled)} if key in self._parameters else {}
             tensor.grad = None
             tensor.data = filled if tensor.layout == torch.strided else filled.to_sparse(layout=tensor.layout)
