@@ -41,7 +41,7 @@ def in_half(sides: Sides, exact: Verdict, half: Half) -> Verdict:
             size = root_mean_square(found.expected)
             limit = HALF_MULTIPLE * max(errors[found.slot], half.precision.epsilon * size / 2, half.precision.tiny)
             error = typical_gap(found.expected, found.actual)
-            if errors[found.slot] <= HALF_CEILING * size or not size or not np.isfinite(error):
+            if errors[found.slot] <= HALF_CEILING * size or not size:
                 yield dataclasses.replace(
                     found, error=error, allowance=limit, scale=scale_of(found.expected), typical=True
                 )

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from parity.core.numerics import Precision
 from parity.core.runs import Kind, Slot
-from parity.core.tolerance import Tolerance, distance
+from parity.core.tolerance import MULTIPLE, Tolerance, distance
 from tests.properties import seeded, seeds, shapes, values
 
 OUTPUT, LARGE, ZERO = Slot(Kind.OUTPUT, ""), Slot(Kind.GRADIENT, "large"), Slot(Kind.GRADIENT, "zero")
@@ -60,7 +60,7 @@ def tolerance_for(scale, share):
 
 
 @seeded()
-@given(st.floats(1e-20, 1e20), SHARES, st.sampled_from(Precision))
+@given(st.floats(1e-20, 1e20), SHARES, st.sampled_from(list(MULTIPLE)))
 def test_no_error_of_the_references_lifts_an_allowance_over_its_ceiling(scale, share, precision):
     tolerance = tolerance_for(scale, share)
     ceiling = {Precision.FLOAT64: 1e-11, Precision.FLOAT32: 1.7e-4}[precision]
@@ -69,7 +69,7 @@ def test_no_error_of_the_references_lifts_an_allowance_over_its_ceiling(scale, s
 
 
 @seeded()
-@given(st.integers(-40, 40), SHARES, SHARES, st.sampled_from(Precision))
+@given(st.integers(-40, 40), SHARES, SHARES, st.sampled_from(list(MULTIPLE)))
 def test_an_allowance_follows_the_scale_and_grows_with_the_references_error(power, first, second, precision):
     less, more = (tolerance_for(1.0, share).uncapped(OUTPUT, precision) for share in sorted((first, second)))
     assert less <= more

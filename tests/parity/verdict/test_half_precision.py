@@ -236,3 +236,8 @@ def test_a_right_port_raises_no_alarm(number):
     report = parity.compare(reference, port, x, seed=number, **options)
     assert report.ok, report
     assert precision in report.worst
+
+
+def test_a_nan_is_no_fault_where_the_references_own_scores_overflow():
+    """Torch's softmax turns such a row into zeros, so its output is finite, and as far off as can be."""
+    test_a_right_port_raises_no_alarm(92)
