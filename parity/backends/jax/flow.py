@@ -111,6 +111,6 @@ class FlowExecutable:
 
 def _constant(value: Any, user: Step) -> Value:
     array = None if is_key(value) else np.asarray(value)
-    if array is None or not is_rounded(array):
+    if array is None or not is_rounded(array) or (array.size == 1 and array.itemsize == 8):  # a number as it is written
         return Value(snapshot(array), Role.CONSTANT)
     return Value(casts.widen(array), Role.CONSTANT, rounded=frozenset([f"at {user.origin.site}"]))

@@ -23,7 +23,7 @@ def aligned(theirs, ours, fits=None):
 
     expected = Expected(Case({}, (), "normal"), run(theirs), run(theirs))
     correspondence = Correspondence(WeightMap({}, dict), ValueMap(frozenset("a"), fits=fits or {}))
-    return align(expected, run(ours), {}, correspondence, Precision.FLOAT64)[:2]
+    return align(expected, run(ours), {}, correspondence, Precision.FLOAT64)
 
 
 @seeded()
@@ -50,7 +50,7 @@ def test_a_layout_that_one_case_shows_holds_for_the_next(first, second, seed):
     fits = aligned([np.ones((2, 2, 2))], [np.ones((2, 2, 2))]).fits  # a constant shows nothing
     for number, axes in enumerate((first, second)):
         theirs = values(seed + number, (2, 2, 2))
-        (difference,), fits = aligned([theirs], [theirs.transpose(axes)], fits)
+        (difference,), fits, _ = aligned([theirs], [theirs.transpose(axes)], fits)
         assert difference.ok == (axes == first)
 
 
