@@ -23,9 +23,6 @@ class Adapter(Protocol):
     has_modes: bool  # whether the port itself, apart from its arguments, changes with the mode
     can_edit: bool  # whether it has `parts`
 
-    def leaves(self, weights: Any) -> Mapping[Path, Any]:
-        """The values in what the user's converter returns."""
-
     def assemble(self, values: Sequence[Any], train: bool, precision: Precision, key: jax.Array) -> Any:
         """The port with these values, which may be traced, and with taps on its layers. It may draw with `key`."""
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,27 +10,26 @@ import jax
 import numpy as np
 
 from parity.backends.jax.adapter import Adapter, Path
+from parity.backends.jax.arguments import Arguments
 from parity.backends.jax.compiling import quick_jit
 from parity.backends.jax.execution import Executable, Results
 from parity.backends.jax.flow import FlowExecutable
 from parity.backends.jax.optimiser import optax_horizon, optax_steps
 from parity.backends.jax.tracing import Trace
 from parity.core.arrays import snapshot
-from parity.core.backend import Ability, Backend, Builds, Narrowing, Survey
+from parity.core.backend import Ability, Backend, Builds, Survey
 from parity.core.branches import Ways, add_ways
 from parity.core.case import Arrays, Case, Inputs
 from parity.core.errors import PortError, blaming_user
-from parity.core.flows import Flow, Role, Value
+from parity.core.flows import Flow, Value
 from parity.core.isolation import quietly
-from parity.core.memory import Spare, make_room
-from parity.core.numerics import FLOAT64, Half, Numerics, Precision, is_inexact, is_rounded
-from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic, owner_of
-from parity.core.words import dotted
+from parity.core.memory import make_room
+from parity.core.numerics import FLOAT64, Half, Numerics, Precision, is_inexact
+from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic
 from parity.matching.transfer import Transfer
 
 # From a call that computes this many numbers, XLA's optimiser pays for itself.
 _LARGE = 10_000_000
-_LARGE_ARRAY = 2**14
 # A program of more steps, which is a long loop unrolled to locate a fault, runs sooner than it compiles.
 _MOST_STEPS_TO_LOCATE = 3000
 
@@ -55,7 +53,7 @@ class JaxBackend(Backend):
     ) -> None:
         self._adapter, self._transfer, self._trained = adapter, transfer, trained
         self._optimise, self._widens, self._in_half = optimise, widens, in_half
-        self._moved = Spare()  # the latest weights, and the port's variables for them on its device
+        self._arguments = Arguments(adapter, transfer, is_converted=bool(in_half))
         self.abilities = frozenset(Ability) - {Ability.EDITS} if not adapter.can_edit else frozenset(Ability)
         self._paths = list(adapter.values)
         self._traces: dict[Any, Trace] = {}
@@ -76,7 +74,7 @@ class JaxBackend(Backend):
                 cotangents = [np.zeros(shape, np.float32) for shape in trace.survey.outputs.values()]
             executable = self._executable(trace, list(wrt) if cotangents else [], script, precision)
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
-            arguments = self._arguments(case, numerics)
+            arguments = self._arguments.of(case, numerics)
             results = executable(arguments, variates, list(script.imposed), list(map(precision.cast, cotangents)))
         del arguments
         if cotangents:  # the gradients are about to be copied
@@ -95,18 +93,18 @@ class JaxBackend(Backend):
             trace = self._trace(case, numerics)
             key = trace, script.flow, *script.numbers.items(), case.discrete
             if key not in self._executables:
-                program, outputs = (
-                    trace.flat_program(script.numbers, script.flow == "widened"),
-                    list(trace.survey.outputs),
-                )
+                program = trace.flat_program(script.numbers, script.flow == "widened")
+                outputs = list(trace.survey.outputs)
                 only = script.flow == "constants"
-                self._executables[key] = program and FlowExecutable(program, self._starts(case), outputs, only)
+                self._executables[key] = program and FlowExecutable(
+                    program, self._arguments.described(case), outputs, only
+                )
             if not self._executables[key]:
                 return None
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
             cotangents = list(map(precision.cast, script.cotangents))
             given = variates, list(script.imposed)
-            return self._executables[key](self._arguments(case, numerics), given, cotangents, replaced or {})
+            return self._executables[key](self._arguments.of(case, numerics), given, cotangents, replaced or {})
 
     def without_outputs(self, places: Sequence[int | str]) -> "JaxBackend":
         adapter, caller = copy.copy(self._adapter), self._adapter.caller
@@ -118,7 +116,7 @@ class JaxBackend(Backend):
     def moved_by(self, transfer: Transfer) -> "JaxBackend":
         """The same with another weight map. Nothing is compiled again."""
         other = copy.copy(self)
-        other._transfer, other._moved = transfer, Spare()
+        other._transfer, other._arguments = transfer, Arguments(self._adapter, transfer, is_converted=False)
         return other
 
     @property
@@ -157,62 +155,23 @@ class JaxBackend(Backend):
             adapter, self._transfer, self._trained, optimise=self._optimise, widens=self._widens, in_half=self._in_half
         )
 
-    def _starts(self, case: Case) -> list[Value]:
-        """What each argument is."""
-        roles = (
-            Role.DATA if is_inexact(x) and n not in case.discrete else Role.INDEX for n, x in case.arrays().items()
-        )
-        return [*map(self._variable, self._paths), *(Value(None, role) for role in (*roles, Role.INDEX))]
-
-    def _variable(self, path: Path) -> Value:
-        """A variable that is not filled is a constant, unless none is filled."""
-        if not is_inexact(value := self._adapter.values[path]):
-            return Value(None, Role.INDEX if path in self._adapter.random else Role.CONSTANT)
-        is_weight = self._adapter.trained is None or path in self._adapter.trained
-        if path in self._transfer.sources or (not self._transfer.sources and is_weight):
-            return Value(None, Role.WEIGHT)
-        return Value(None, Role.CONSTANT, rounded=frozenset([dotted(path)] if is_rounded(value) else ()))
-
     def _trace(self, case: Case, numerics: Numerics) -> Trace:
         leaves, tree = jax.tree.flatten(case.calls)
         shapes = [(x.shape, x.dtype.kind) if isinstance(x, np.ndarray) else repr(x) for x in leaves]
         train = self.has_modes(case.calls[0]) and case.train
-        key = (
-            numerics.precision,
-            numerics.half,
-            numerics.pinned,
-            jax.enable_x64.value,
-            train,
-            tree,
-            case.passed_back,
-            *shapes,
-        )
+        types = numerics.precision, numerics.half, numerics.pinned, jax.enable_x64.value
+        key = (*types, train, tree, case.passed_back, *shapes)
         if key not in self._traces:
             adapter = self._adapter
             if numerics.half and self._in_half:
                 adapter = copy.copy(self._in_half(numerics.half))
                 adapter.caller = self._adapter.caller
-            args = self._arguments(case, numerics)
+            args = self._arguments.of(case, numerics)
             trace = self._traces[key] = Trace(adapter, case, args, numerics.precision, widens=self._widens)
-            trace.survey.has_rounded |= self._has_rounded
-            trace.survey.halves += self._half_weights()[:1]
+            trace.survey.has_rounded |= self._arguments.has_rounded
+            trace.survey.halves += self._arguments.half_weights()
+            self._arguments.uses_half |= bool(trace.survey.halves) and not numerics.half
         return self._traces[key]
-
-    @functools.cached_property
-    def _has_rounded(self) -> bool:
-        return any(self._variable(path).rounded for path in self._paths)
-
-    def _half_weights(self) -> list[Narrowing]:
-        halves = {
-            path: Precision.half_named(getattr(value, "dtype", None)) for path, value in self._adapter.values.items()
-        }
-        return [
-            Narrowing(
-                half, f"in its weights, such as {dotted(path)}", owner_of(self._transfer.sources.get(path, ("",))[0])
-            )
-            for path, half in halves.items()
-            if half
-        ]
 
     def _key(self, trace: Trace, wrt: list[int], script: Script) -> Any:
         return trace, trace.program(script.inner, script.numbers), script.inner, script.unfused, *wrt
@@ -228,35 +187,6 @@ class JaxBackend(Backend):
                 jit = jax.jit
             self._executables[key] = Executable(trace, program, wrt, script.inner, jit)
         return self._executables[key]
-
-    def _arguments(self, case: Case, numerics: Numerics) -> list[Any]:
-        precision, half = numerics.precision.carrier, numerics.half
-        key = precision, half, numerics.device
-        if self._moved.weights is not case.weights or key not in self._moved:
-            self._moved.turn_to(case.weights, alone=True)
-            variables = self._variables(case.weights, precision, half)
-            self._moved.weights, self._moved[key] = case.weights, variables
-        values = {**self._moved[key], **{path: precision.cast(x) for path, x in case.carried.items()}}
-        inputs = ((half.of_input(name) if half else precision).cast(x) for name, x in case.arrays().items())
-        return [*(values[path] for path in self._paths), *inputs, jax.random.key(0)]
-
-    def _variables(self, weights: Arrays, precision: Precision, half: Half | None) -> dict[Path, Any]:
-        """In half precision, each has the type that the converter gives it, or that the port holds it in."""
-        moved = dict(self._transfer.forward(weights, half or precision))
-        is_agnostic = half and half.imposed and not self._half_weights() and not self._casts_to_half()
-
-        def typed(path: Path, value: Any) -> Any:
-            own = self._adapter.values[path]
-            if not is_inexact(value) or not half:
-                return precision.cast(value)
-            if is_agnostic and path in self._transfer.sources and not self._in_half:
-                return half.precision.cast(value)
-            return (Precision.half_named((value if self._in_half else own).dtype) or precision).cast(value)
-
-        return {path: _placed(typed(path, moved.pop(path, self._adapter.values[path]))) for path in self._paths}
-
-    def _casts_to_half(self) -> bool:
-        return any(trace.survey.halves for (precision, *_), trace in self._traces.items() if not precision.is_half)
 
     def _differentiable(self, case: Case) -> dict[int, Path | str]:
         """The arguments that get a gradient: variables by their path, and inputs by their name."""
@@ -294,15 +224,6 @@ class JaxBackend(Backend):
             run.tensors[slots[number]._replace(kind=COTANGENT_OF[slots[number].kind])] = gradient.conj()
         run.tensors = {k: snapshot(v) if v.itemsize < 4 else np.asarray(v) for k, v in run.tensors.items()}
         return run
-
-
-def _placed(value: Any) -> Any:
-    """A large array is put on the device once, and not at each run."""
-    return (
-        jax.device_put(value).block_until_ready()
-        if isinstance(value, np.ndarray) and value.size > _LARGE_ARRAY
-        else value
-    )
 
 
 def _unchanged(function: Any) -> Any:

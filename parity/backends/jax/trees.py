@@ -42,9 +42,6 @@ class TreeAdapter:
         self.caller = Caller(function, conventions)
         self.trained: Collection[Path] | None = None
 
-    def leaves(self, weights: Any) -> Mapping[Path, Any]:
-        return arrays_in(weights)
-
     def assemble(self, values: Sequence[Any], train: bool, precision: Precision, key: jax.Array) -> Any:
         return holding(self._skeleton, dict(zip(self.values, values, strict=True)))
 

@@ -48,9 +48,6 @@ class NnxAdapter:
         self._structure = functools.cache(self._make_structure)
         self.has_modes = self._structure(True, Precision.FLOAT64) != self._structure(False, Precision.FLOAT64)
 
-    def leaves(self, weights: nnx.Module) -> Mapping[Path, Any]:
-        return flat_values(weights)
-
     def assemble(self, values: Sequence[Any], train: bool, precision: Precision, key: Any = None) -> nnx.Module:
         graph, tree = self._structure(train, precision)
         return nnx.merge(graph, jax.tree.unflatten(tree, values))
