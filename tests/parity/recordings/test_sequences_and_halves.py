@@ -48,7 +48,7 @@ def test_a_sequence_of_calls(tmp_path):
 
 def scores(upcast=True, positions=jnp.float32):
     def call(m, x):
-        x = m.fc(x) + (jnp.arange(x.shape[1]).astype(positions) % 2)[:, None].astype(x.dtype)
+        x = m.fc(x) * (jnp.arange(x.shape[1]).astype(positions) % 2)[:, None].astype(x.dtype)
         return jax.nn.softmax(x.astype(jnp.float32) if upcast else x).astype(x.dtype)
 
     return lambda: Flax(call, fc=nnx.Linear(4, 4, param_dtype=jnp.bfloat16, rngs=nnx.Rngs(0)))
@@ -57,7 +57,7 @@ def scores(upcast=True, positions=jnp.float32):
 @pytest.fixture(scope="module")
 def in_half(tmp_path_factory):
     def forward(m, x):
-        return (m.fc(x) + (torch.arange(x.shape[1]) % 2)[:, None]).float().softmax(-1).to(x.dtype)
+        return (m.fc(x) * (torch.arange(x.shape[1]) % 2)[:, None]).float().softmax(-1).to(x.dtype)
 
     folder = tmp_path_factory.mktemp("half")
     return recorded(
