@@ -37,9 +37,9 @@ def command(monkeypatch, capsys):
 @pytest.fixture
 def plant(monkeypatch):
     """Patches chronax, and keeps the patch and `predict`'s compiled functions apart."""
-    inference._compiled.cache_clear()
+    inference._architecture.cache_clear()
     yield monkeypatch.setattr
-    inference._compiled.cache_clear()
+    inference._architecture.cache_clear()
 
 
 def test_informer_agrees_under_replayed_draws_on_a_wide_file(saved, make_shops, command, tmp_path):
