@@ -50,7 +50,7 @@ def in_half(sides: Sides, exact: Verdict, half: Half) -> Verdict:
     if not all(found.ok for found in differences):  # one run of the reference can be lucky
         differences = tuple(judged(dict(expected.errors_in(half, nearby=True) or own_errors)))
     verdict = verdict.but(survey=survey, run=run, differences=differences)
-    if not any(found.slot.kind is Kind.OUTPUT for found in differences):
+    if not differences or len(differences) < len(results):
         return verdict.setting_aside(VALUES, f"in {numerics} the reference itself overflows or is far off", differences)
     return verdict
 

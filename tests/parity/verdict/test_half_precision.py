@@ -241,3 +241,19 @@ def test_a_right_port_raises_no_alarm(number):
 def test_a_nan_is_no_fault_where_the_references_own_scores_overflow():
     """Torch's softmax turns such a row into zeros, so its output is finite, and as far off as can be."""
     test_a_right_port_raises_no_alarm(92)
+
+
+def nan_in_half(x):
+    return x * jnp.nan if x.dtype == BF16 else x
+
+
+def test_a_nan_is_a_fault_where_the_reference_is_near():
+    reference, port = Torch(lambda m, x: x.tanh()), Flax(lambda m, x: nan_in_half(jnp.tanh(x)))
+    assert parity.compare(reference, port, example(torch.bfloat16), **QUICK).status is Status.MISMATCH
+
+
+def test_an_output_that_is_judged_does_not_vouch_for_one_that_is_not():
+    reference = Torch(lambda m, x: (x.tanh(), (x + 3000) - 3000))
+    port = Flax(lambda m, x: (jnp.tanh(x), nan_in_half((x + 3000) - 3000)))
+    report = parity.compare(reference, port, example(torch.bfloat16), **QUICK)
+    assert report.status is Status.UNCHECKED, report
