@@ -12,7 +12,7 @@ import typer
 from benchmarks.level import restart_levelled
 
 SECTIONS = ("informer", "models", "predict", "memory", "scaling", "products", "gate", "harness", "saved")
-SECTIONS += ("startup", "tricks")
+SECTIONS += ("reruns", "startup", "tricks")
 SECTIONS += ("examples", "planted", "checkpoints", "footprint", "gpu")
 
 

@@ -19,19 +19,19 @@ _INTEGERS = {1: torch.int8, 2: torch.int16}
 
 def to_numpy(value: Any) -> Any:
     """The same bits as a NumPy array, which is a view where it can be. What is not an array is returned as it is."""
-    if isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        return np.asarray(value)
     if not isinstance(value, torch.Tensor):
-        return value
-    tensor = value.detach().to_padded_tensor(0) if value.is_nested else value.detach().to_dense()
+        is_numeric = isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return np.asarray(value) if is_numeric else value
+    tensor = value.detach().to_padded_tensor(0) if value.is_nested else value
+    tensor = tensor if tensor.layout is torch.strided else tensor.detach().to_dense()
     if tensor.dtype in _EXTENDED:
-        return tensor.view(_INTEGERS[tensor.itemsize]).numpy(force=True).view(_EXTENDED[tensor.dtype])
+        return tensor.detach().view(_INTEGERS[tensor.itemsize]).numpy(force=True).view(_EXTENDED[tensor.dtype])
     return tensor.numpy(force=True)
 
 
 def to_torch(array: np.ndarray) -> torch.Tensor:
     """The same bits as a tensor: a view, if the array is contiguous and writable."""
-    array = np.require(array, requirements=("C", "W"))
+    array = array if array.flags.carray else np.require(array, requirements=("C", "W"))
     if array.dtype in _EXTENDED.values():
         return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)

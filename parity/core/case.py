@@ -71,6 +71,11 @@ class Case:
     def __str__(self) -> str:
         return f"{self.mode} mode, {self.probe} inputs {self.remark}".rstrip()
 
+    def is_run_as(self, other: "Case") -> bool:
+        """Whether both make the very same calls with the very same weights, whatever is asked about gradients."""
+        is_alike = all(getattr(self, name) == getattr(other, name) for name in ("train", "seed", "discrete"))
+        return is_alike and self.weights is other.weights and self.calls is other.calls
+
     def arrays(self) -> dict[str, np.ndarray]:
         """The input arrays of all the calls, by name."""
         return {call_prefix(n) + name: x for n, call in enumerate(self.calls) for name, x in call.arrays().items()}

@@ -5,6 +5,7 @@ frames that it left is that function, or if it was raised in a user's file.
 """
 
 import contextlib
+import functools
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
@@ -91,11 +92,13 @@ def own_failure(error: BaseException) -> str:
     return f"parity itself failed, which is its own bug and says nothing about the port: {summarize(error)} ({trail})"
 
 
+@functools.cache
 def in_harness(filename: str) -> bool:
     file = Path(filename)
     return file.is_relative_to(_HARNESS) and not any(map(file.is_relative_to, _LIKE_USERS))
 
 
+@functools.cache
 def is_users_file(filename: str) -> bool:
     """Whether code in this file belongs to neither the harness, nor a framework, nor Python's own library."""
     file = Path(filename)

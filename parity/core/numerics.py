@@ -1,5 +1,6 @@
 """The number types in which a case is run and judged."""
 
+import functools
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -19,11 +20,11 @@ class Precision(Enum):
     def __str__(self) -> str:
         return self.name.lower()
 
-    @property
+    @functools.cached_property
     def epsilon(self) -> float:
         return float(ml_dtypes.finfo(self.value[0]).eps)
 
-    @property
+    @functools.cached_property
     def tiny(self) -> float:
         """The smallest normal number."""
         return float(ml_dtypes.finfo(self.value[0]).tiny)
@@ -52,7 +53,7 @@ class Precision(Enum):
 
     def cast(self, array: np.ndarray) -> np.ndarray:
         """`array` in this precision. Integers and booleans stay as they are."""
-        return np.asarray(array, self.value[np.iscomplexobj(array)]) if is_inexact(array) else array
+        return np.asarray(array, self._value_[array.dtype.kind == "c"]) if is_inexact(array) else array
 
 
 @dataclass(frozen=True)

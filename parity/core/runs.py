@@ -30,7 +30,7 @@ class Kind(StrEnum):
 
     @property
     def is_gradient(self) -> bool:
-        return "gradient" in self.value
+        return "gradient" in self
 
 
 COTANGENT_OF = {Kind.LAYER: Kind.LAYER_COTANGENT, Kind.LAYER_INPUT: Kind.LAYER_INPUT_COTANGENT}

@@ -1,5 +1,6 @@
 """How far a port may be from the reference. Nobody picks a tolerance: it comes from the reference's own rounding."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -66,12 +67,15 @@ def scale_of(array: np.ndarray) -> float:
     """The largest finite magnitude."""
     size = np.abs(array if is_inexact(array) else array.astype(np.float64))
     largest = float(size.max(initial=0))
-    return largest if np.isfinite(largest) else float(size.max(initial=0, where=np.isfinite(size)))
+    return largest if math.isfinite(largest) else float(size.max(initial=0, where=np.isfinite(size)))
 
 
 def distance(expected: np.ndarray, actual: np.ndarray) -> float:
     """The largest gap between two elements. Shapes must be equal, and NaN or infinity matches only itself."""
-    return float(element_gaps(expected, actual).max(initial=0)) if expected.shape == actual.shape else np.inf
+    if expected.shape != actual.shape:
+        return np.inf
+    largest = float(_gaps(expected, actual).max(initial=0))
+    return float(element_gaps(expected, actual).max()) if math.isnan(largest) else largest
 
 
 def root_mean_square(array: np.ndarray) -> float:
@@ -88,8 +92,7 @@ def typical_gap(expected: np.ndarray, actual: np.ndarray) -> float:
 
 
 def element_gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore", over="ignore"):
-        gaps = np.asarray(np.abs((expected if is_inexact(expected) else expected.astype(np.float64)) - actual))
+    gaps = _gaps(expected, actual)
     undefined = np.isnan(gaps)
     if undefined.any():
         same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
@@ -97,10 +100,15 @@ def element_gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
     return gaps
 
 
+@np.errstate(invalid="ignore", over="ignore")
+def _gaps(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs((expected if is_inexact(expected) else expected.astype(np.float64)) - actual))
+
+
 def allowance(own_error: float, scale: float, precision: Precision) -> float:
     """The allowance for a tensor on which the reference's float32 run is `own_error` from its float64 run."""
     noise = max(own_error, Precision.FLOAT32.epsilon * scale)
-    underflow = float(np.finfo(precision.value[0]).tiny) / precision.epsilon  # XLA flushes denormal numbers to zero
+    underflow = precision.tiny / precision.epsilon  # XLA flushes denormal numbers to zero
     return max(MULTIPLE[precision] * noise * precision.epsilon / Precision.FLOAT32.epsilon, underflow)
 
 
@@ -119,7 +127,7 @@ class Tolerance:
         self.scales = {slot: scale_of(value) for slot, value in exact.items()}
         self.largest_gradient = max((s for slot, s in self.scales.items() if slot.kind.is_gradient), default=0.0)
         errors = {slot: distance(value, rough[slot]) for slot, value in exact.items() if slot in rough}
-        self.own_errors = {slot: error for slot, error in errors.items() if np.isfinite(error)}
+        self.own_errors = {slot: error for slot, error in errors.items() if math.isfinite(error)}
         self._cancelled = {slot: self.largest_gradient for slot in exact if slot.kind.is_gradient}
         for slot in exact:
             if slot.kind is Kind.STATE and before and is_inexact(before.get(slot.name)):

@@ -1,6 +1,7 @@
 """Trees of arrays: tuples, lists, mappings and dataclasses, to any depth. Leaves are taken in written order."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,16 +9,23 @@ from typing import Any
 
 def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf that is not `None`, with its place, such as `[0]['mean']`, or `.mean` in a named tuple."""
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type | Mapping):
+    if not _is_node(type(tree)):
+        if tree is not None:
+            yield name, tree
+        return
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, Mapping):
         tree = {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     if isinstance(tree, tuple) and (fields := getattr(tree, "__match_args__", ())) and len(fields) == len(tree):
         for field, value in zip(fields, tree, strict=True):
             yield from named_leaves(value, f"{name}.{field}")
-    elif isinstance(tree, Mapping | tuple | list):
+    else:
         for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from named_leaves(value, f"{name}[{key!r}]")
-    elif tree is not None:
-        yield name, tree
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_node(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or issubclass(kind, Mapping | tuple | list)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from parity.cases.profiles import PROFILES, parse_config
+from parity.plugin.ending import QuickEnding
 from parity.plugin.summary import Summary
 from parity.reporting.files import check_path
 
@@ -33,6 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(Summary(paths), "parity-summary")
+    config.pluginmanager.register(QuickEnding(config), "parity-ending")
 
 
 @pytest.hookimpl(optionalhook=True)

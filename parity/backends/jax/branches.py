@@ -20,7 +20,6 @@ _JITTED = ("_where", "clip")  # jnp.where and jnp.clip are functions of their ow
 # The functions that are a branch. `jnp.max` is not: it has its own primitive.
 _WRITTEN = {"where", "select", "clip", "clamp", "maximum", "minimum", "max", "min", "isnan", *_COMPARING}
 _WRITTEN |= {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
-_is_users = functools.cache(is_users_file)
 
 
 def written_at(equation: Any) -> Site | None:
@@ -29,7 +28,7 @@ def written_at(equation: Any) -> Site | None:
     if not (is_branch and equation.source_info.traceback):
         return None
     for code, offset in zip(*equation.source_info.traceback.raw_frames(), strict=True):
-        if _is_users(code.co_filename):
+        if is_users_file(code.co_filename):
             return site_at(code, offset) if _is_branch(code, offset) else None
     return None
 

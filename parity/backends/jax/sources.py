@@ -1,12 +1,9 @@
 """Finds the line of the user's code that an equation of a jaxpr comes from."""
 
-import functools
 from typing import Any, NamedTuple
 
 from parity.core.branches import Site, site_at
 from parity.core.errors import in_harness, is_users_file
-
-_is_users, _is_ours = functools.cache(is_users_file), functools.cache(in_harness)
 
 
 class Origin(NamedTuple):
@@ -21,9 +18,9 @@ def origin_of(equation: Any, outer: Origin) -> Origin:
     """A traceback ends at the nearest `jit` or `scan`, and goes on in `outer`, which is that equation's origin."""
     traceback, in_layer, sites = equation.source_info.traceback, False, []
     for code, offset in zip(*traceback.raw_frames(), strict=True) if traceback else ():
-        if _is_users(code.co_filename):
+        if is_users_file(code.co_filename):
             sites.append(site_at(code, offset))
-        elif code.co_name == "_function" and _is_ours(code.co_filename):  # beyond it is the caller of the harness
+        elif code.co_name == "_function" and in_harness(code.co_filename):  # beyond it is the caller of the harness
             break
         elif code.co_name == "__call__" and not sites:
             in_layer |= any(name in code.co_filename for name in ("flax", "equinox"))

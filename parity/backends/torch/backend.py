@@ -20,10 +20,15 @@ class TorchBackend(Backend):
 
     def __init__(self, runner: TorchRunner, layers: Collection[str]) -> None:
         self._runner, self._layers = runner, layers
+        self._surveyed: tuple[Case, Survey] | None = None
 
     def survey(self, case: Case, numerics: Numerics) -> Survey:
-        run = self.run(case, numerics, Script())
-        return Survey({slot.name: output.shape for slot, output in run.of(Kind.OUTPUT).items()}, run.draws)
+        """It takes a run, so the latest serves its case in either precision, with gradients and without."""
+        if not (self._surveyed and self._surveyed[0].is_run_as(case)):
+            run = self.run(case, numerics, Script())
+            shapes = {slot.name: output.shape for slot, output in run.of(Kind.OUTPUT).items()}
+            self._surveyed = case, Survey(shapes, run.draws)
+        return self._surveyed[1]
 
     def run(self, case: Case, numerics: Numerics, script: Script) -> Run:
         case = dataclasses.replace(case, gradients=bool(script.cotangents))

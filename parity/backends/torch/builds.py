@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from parity.backends.torch.dispatch import EagerMode
+from parity.backends.torch.dispatch import EagerMode, described
 from parity.core.arrays import snapshot
 from parity.core.backend import Build
 from parity.core.isolation import isolated
@@ -23,7 +23,7 @@ class _OwnStream(EagerMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded not in func.tags:
+        if not described(func).draws:
             return func(*args, **kwargs)
         torch.set_rng_state(self._state)
         result = func(*args, **kwargs | ({"generator": None} if "generator" in kwargs else {}))

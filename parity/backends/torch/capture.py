@@ -38,9 +38,10 @@ class Capture:
         self.stack.pop()
         changes = {}
         if path in self.paths:
-            leaves = [leaf for _, leaf in named_leaves(output) if is_float_tensor(leaf)]
+            with torch._C.DisableTorchFunction():
+                leaves = [leaf for _, leaf in named_leaves(output) if is_float_tensor(leaf)]
             for number, leaf in enumerate(leaves):
-                self.tensors[slot := Slot(Kind.LAYER, path, self.calls[path], number)] = snapshot(leaf)
+                self.tensors[slot := Slot(Kind.LAYER, path, self.calls[path], number)] = _kept(leaf)
                 if slot in self._disturbances:
                     changes[id(leaf)] = leaf + torch.tensor(self._disturbances[slot], dtype=leaf.dtype)
         self.calls[path] += 1
@@ -52,3 +53,12 @@ class Capture:
 
     def finish(self) -> None:
         """Called after the backward pass."""
+
+
+def _kept(tensor: torch.Tensor) -> np.ndarray:
+    """A copy, made past the hooks. Only a constant needs them: they may widen it, or put another in its place."""
+    with torch._C.DisableTorchFunction():
+        if type(tensor) is torch.Tensor and tensor.requires_grad:
+            with torch._C._DisableTorchDispatch():
+                return snapshot(tensor)
+    return snapshot(tensor.detach())

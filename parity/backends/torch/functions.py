@@ -1,6 +1,7 @@
 """Sees each call of a torch function, so that the float64 run is the float32 run's function, only more exact."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
@@ -60,7 +61,7 @@ class Functions(TorchFunctionMode):
         self.numbers: set[float] = set()
         self._jitter = jitter
         self.saw_no_grad = self.tracks_weights = False
-        self.around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # for each call
+        self.call: Callable[[Any, Any, Any], Any] = lambda func, args, kwargs: pass_on(func, *args, **kwargs)
         self.saw_rounded = False  # whether it met a float32 tensor in a float64 run
         self._where, self._replacements, self._originals = where, numbers or {}, originals
         self._wider, self._constants = _WIDER.get(precision, {}), constants or {}
@@ -76,15 +77,20 @@ class Functions(TorchFunctionMode):
             return args[0]
         written = args[0] if args and _writes(name) else kwargs.get("out")
         args = [self._argument(value, written) for value in args]
-        kwargs = {name: self._argument(value, written) for name, value in kwargs.items()}
+        kwargs = kwargs and {name: self._argument(value, written) for name, value in kwargs.items()}
         if func in _RMS_NORMS and kwargs.get("eps") is None and (*args[3:], None)[0] is None:
             args, kwargs = args[:3], kwargs | {"eps": _FLOAT32_EPSILON}
         self.saw_no_grad |= not torch.is_grad_enabled()
-        with self.around(), self._autocast():
-            result = pass_on(func, *args, **kwargs)
+        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+            with self._autocast():
+                result = self.call(func, args, kwargs)
+        else:
+            result = self.call(func, args, kwargs)
         return self._jitter.after_function(func, args, result) if self._jitter else result
 
     def _argument(self, value: Any, written: Any) -> Any:
+        if (type(value) is torch.Tensor and value.requires_grad) or (type(value) is int and value > MASKING):
+            return value  # most arguments are these
         if isinstance(value, torch.nn.Parameter):
             if id(value) in self._originals:
                 raise Refused(_ORIGINAL)
@@ -108,7 +114,7 @@ class Functions(TorchFunctionMode):
 
     def _constant(self, tensor: torch.Tensor) -> torch.Tensor:
         """One that is kept outside the module's own tensors, as in a global variable, is still in its own type."""
-        tensor = tensor.cpu() if tensor.device.type in _GPUS else tensor
+        tensor = tensor.cpu() if not tensor.is_cpu and tensor.device.type in _GPUS else tensor
         if tensor.dtype in self._wider:
             self.saw_rounded, tensor = True, tensor.to(self._wider[tensor.dtype])
         if self._constants and tensor.is_floating_point() and is_plain(tensor) and tensor.numel() in self._constants:
@@ -118,13 +124,12 @@ class Functions(TorchFunctionMode):
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         """Autocast for a GPU is made that of the CPU."""
-        if not (device := next(filter(torch.is_autocast_enabled, ("cpu", "cuda")), None)):
-            return contextlib.nullcontext()
-        dtype = torch.get_autocast_dtype(device)
+        dtype = torch.get_autocast_dtype("cpu" if torch.is_autocast_enabled("cpu") else "cuda")
         self.halves.update(filter(None, [Precision.half_named(dtype)]))
         return torch.autocast("cpu", dtype, enabled=self._is_native, cache_enabled=False)
 
 
+@functools.cache
 def _writes(name: str) -> bool:
     """Whether the function of this name changes its first argument."""
     is_augmented = name.startswith("__i") and name not in ("__index__", "__int__", "__invert__", "__iter__")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from parity.backends.torch.dispatch import described
 from parity.backends.torch.watching import is_plain
 from parity.core.numerics import Precision, is_inexact
 from parity.core.tolerance import scale_of
@@ -89,7 +90,7 @@ class Jitter:
 
     def before(self, operator: Any, args: Sequence[Any]) -> Sequence[Any]:
         """The arguments that `operator` is to get."""
-        name = _name(operator)
+        name = described(operator).name
         if operator in _SOFTPLUS:
             args = _without_cut_off(operator, args)
         if name.removeprefix("_").removeprefix("linalg_") in _FACTORING and args[0].is_floating_point():
@@ -101,7 +102,7 @@ class Jitter:
         if not self._spares or name in _MOVING | _ALIKE or operator.is_view:
             return args
         moved = [x * (1 + self._noise_like(x)) if self._is_given(x) else x for x in args]
-        if operator._schema.is_mutable and moved[0] is not args[0]:
+        if described(operator).writes and moved[0] is not args[0]:
             moved[0] = args[0].copy_(moved[0])
         return moved
 
@@ -111,14 +112,14 @@ class Jitter:
         Whole numbers may be indices or masks, and stay. But the 1 of an operator that saturates is a rounded value,
         and that its gradient then cancels exactly is luck.
         """
-        name = _name(operator)
+        name = described(operator).name
         tensors = [x for x in (result if isinstance(result, tuple | list) else (result,)) if _is_real(x)]
         operands = [x for arg in args for x in (arg if isinstance(arg, list) else (arg,))]
         if name in _MOVING | _ALIKE and any(map(self._is_given, operands)):
             for tensor in tensors:
                 self.give(tensor)
         saturates = name in _SATURATING  # in place too, as inside torch's recurrent cells
-        is_new = all(returned.alias_info is None for returned in operator._schema.returns) and name != "_unsafe_view"
+        is_new = described(operator).is_fresh
         if name in (_MOVING if self._spares else _SELECTING) or not (saturates or is_new):
             return
         for tensor in (tensor for tensor in tensors if 0 not in tensor.stride()):
@@ -157,18 +158,13 @@ class Jitter:
         return torch.as_tensor(self._noise(tensor.shape), dtype=tensor.dtype)
 
 
-def _name(operator: Any) -> str:
-    """The same for an operator's in-place form."""
-    return operator.overloadpacket.__name__.removesuffix("_")
-
-
 def _is_real(value: Any) -> bool:
     is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
     return is_dense and value.is_floating_point()
 
 
 def _gives_indices(operator: Any) -> bool:
-    name = _name(operator)
+    name = described(operator).name
     return name in _SELECTING and (name.startswith("arg") or len(operator._schema.returns) > 1)
 
 

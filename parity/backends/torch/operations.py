@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from parity.backends.torch.dispatch import EagerMode
+from parity.backends.torch.dispatch import PLAIN_FUNCTIONS, EagerMode, described
 from parity.backends.torch.flow import Recorder
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.randomness import Randomness
@@ -52,12 +52,27 @@ class Operations(EagerMode):
         if self.recorder:
             self.recorder.is_backward = True
 
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Calls a function of torch's. The operators of a plain one are seen only if all operators are needed."""
+        needs_all = self._jitter or self.recorder or self.randomness.thresholds.is_watching
+        if needs_all or function not in PLAIN_FUNCTIONS or "out" in kwargs or not self.is_innermost():
+            return pass_on(function, *args, **kwargs)
+        result = self.past(function, args, kwargs)
+        if self.watch and not self._repeating:
+            self.watch.add_function(function, args, result)
+        return result
+
+    def call_inside(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The same while this mode is not active."""
+        with self:
+            return self.call(function, args, kwargs)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func._schema.is_mutable:
+        operator = described(func)
+        if operator.writes:
             tensors = (x for _, x in named_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and is_plain(x))
             self.written.update(tensor.untyped_storage().data_ptr() for tensor in tensors)
-        is_random = torch.Tag.nondeterministic_seeded in func.tags
-        jitter = self._jitter if self._jitter and (is_random or not self._jitter.spares((args, kwargs))) else None
+        jitter = self._jitter if self._jitter and (operator.draws or not self._jitter.spares((args, kwargs))) else None
         operands = self.recorder.operands(func, args) if self.recorder else []
         result = self._answer(func, args, kwargs or {}, jitter)
         if jitter:
@@ -69,7 +84,7 @@ class Operations(EagerMode):
     def _answer(self, func: Any, args: Any, kwargs: Any, jitter: Jitter | None) -> Any:
         if self._widens and kwargs.get("dtype") is torch.float32:
             kwargs = kwargs | {"dtype": torch.float64}
-        if torch.Tag.nondeterministic_seeded in func.tags:
+        if described(func).draws:
             return self.randomness.answer(func, args, kwargs)
         follow = self.randomness.thresholds.before(func, args, kwargs)
         watch = None if self._repeating else self.watch
@@ -85,7 +100,8 @@ class Operations(EagerMode):
         if follow:
             follow(result)
         if jitter:
-            jitter.after(func, args, result)
+            with torch._C.DisableTorchFunction():  # which is still hooked in a backward pass
+                jitter.after(func, args, result)
         return result
 
     def _top_k(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from parity.backends.torch.dispatch import described
 from parity.backends.torch.thresholds import Thresholds
 from parity.backends.torch.watching import current_site
 from parity.cases.variates import new_variate
@@ -39,10 +40,9 @@ class Randomness:
         self._new: set[int] = set()  # the draws whose numbers were not given
 
     def answer(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        schema = operator._schema.arguments
-        given = {a.name: a.default_value for a in schema} | dict(zip((a.name for a in schema), args, strict=False))
-        given |= kwargs
-        name = operator.overloadpacket.__name__.rstrip("_").removesuffix("_like")
+        defaults = described(operator).defaults
+        given = {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+        name = described(operator).name.removesuffix("_like")
         if name == "rrelu_with_noise":
             given["self"] = given["self"].clone()  # the in-place form overwrites it
         state = hash(torch.get_rng_state().numpy().tobytes())
@@ -100,4 +100,4 @@ class Randomness:
                 self._new.add(number)
             self.draws.append(Draw(family, shape, self._where(), rate, span, variate, current_site()))
         numbers = np.asarray(self.draws[number].variate)
-        return torch.tensor(numbers, dtype=torch.float64 if numbers.dtype.kind == "f" else torch.int64)
+        return torch.from_numpy(numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64, order="C"))

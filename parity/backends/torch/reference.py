@@ -52,7 +52,7 @@ class LiveReference(Reference):
             self.runner = TorchRunner(module, settings.call_reference, example)
         exact, self.faults = make_exact(self.runner, settings)
         self._layers: Collection[str] = ()  # those that the latest case asked for
-        self._glanced: tuple[tuple[Any, ...], Run] | None = None
+        self._glanced: tuple[Case, tuple[Any, ...], Run] | None = None
         self._dont_care = settings.dont_care
         self.fixed_mode = _fixed_mode(module)
         self.description = _description(self.runner, exact)
@@ -61,16 +61,10 @@ class LiveReference(Reference):
     def expect(self, case: Case, layers: Collection[str] = ()) -> Expected:
         """The glance that found a case acceptable serves as its float64 run, if that has nothing more to hold."""
         known, self._glanced = self._glanced, None
-        is_known = (
-            known
-            and not case.gradients
-            and self._layers == layers
-            and all(map(operator.is_, known[0], self._facts(case)))
-        )
+        is_known = known and not case.gradients and self._layers == layers and known[0].is_run_as(case)
+        exact = known[2] if known and is_known and all(map(operator.is_, known[1], self._setup())) else None
         self._layers = layers
-        return LiveExpected(
-            self.runner, case, layers, Script(), self._dont_care, known[1] if known and is_known else None
-        )
+        return LiveExpected(self.runner, case, layers, Script(), self._dont_care, exact)
 
     def visible_modules(self) -> Collection[str]:
         parts = self.runner.module.named_modules()
@@ -84,22 +78,12 @@ class LiveReference(Reference):
             run = self.runner.run(
                 forward, Precision.FLOAT64, Script(variates, watch=True), self._layers if serves else ()
             )
-        self._glanced = None if not serves else (self._facts(case), run)
+        self._glanced = None if not serves else (case, self._setup(), run)
         return run
 
-    def _facts(self, case: Case) -> tuple[Any, ...]:
-        """All that a run depends on."""
-        runner = self.runner
-        return (
-            case.weights,
-            case.calls,
-            case.train,
-            case.seed,
-            case.discrete,
-            runner.around,
-            runner.left_out,
-            runner.constants,
-        )
+    def _setup(self) -> tuple[Any, ...]:
+        """All that a run depends on, beside its case."""
+        return self.runner.around, self.runner.left_out, self.runner.constants
 
     def users(self, case: Case) -> Mapping[str, Sequence[nn.Module]]:
         """For each input array, the modules that take it unchanged as their first argument."""

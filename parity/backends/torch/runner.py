@@ -114,6 +114,7 @@ class TorchRunner:
         functions.numbers |= self._masking_numbers(case)
         widens = wide and self._has_script
         operations = Operations(script, case.seed, jitter, capture.where, widens=widens, numbers=functions.numbers)
+        functions.call = operations.call
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved(), contextlib.ExitStack() as stack:
             stack.callback(self.state.unload, operations.written, spare=not jitter)
             calls, differentiable = self._load(case, precision, jitter, script.half)
@@ -215,7 +216,7 @@ class TorchRunner:
         operations.repeat()
         is_watched = jitter or operations.recorder
         if not is_watched:  # torch's own derivatives neither draw nor select, and are quicker unwatched
-            functions.around = lambda: operations
+            functions.call = operations.call_inside
         with operations if is_watched else contextlib.nullcontext(), functions, self.around(self._capture.where):
             pass_on(torch.autograd.backward, *start)
 

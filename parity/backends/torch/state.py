@@ -3,7 +3,7 @@
 import collections
 import copy
 from collections.abc import Callable, Container
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,14 @@ from parity.weights_transfer import describe
 _LARGE = 2**14  # elements. A smaller parameter is always copied and compared.
 _CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict)
 _TORCHS_OWN = frozenset(vars(nn.Module()))
+
+
+class _Loaded(NamedTuple):
+    """A parameter's `value`, the tensor made of it, and a small one's bytes."""
+
+    value: np.ndarray
+    filled: torch.Tensor
+    content: bytes | None
 
 
 class State:
@@ -47,10 +55,8 @@ class State:
         parameters = {key: tensor for key, tensor in self.tensors.items() if id(tensor) in ids}
         self.trainable = {key for key, tensor in parameters.items() if tensor.requires_grad}
         self.frozen = set(parameters) - self.trainable
-        self._saved = [(part, dict(vars(part)), _slots(part)) for part in module.modules()]
-        self._loaded: dict[
-            str, tuple[np.ndarray, torch.Tensor]
-        ] = {}  # each parameter's value, and the tensor made of it
+        self._saved = [(vars(part), dict(vars(part)), _containers(part), _slots(part)) for part in module.modules()]
+        self._loaded: dict[str, _Loaded] = {}  # of each parameter
         self._spare = Spare()  # the same for the latest float64 run, less the parameters that it changed
         self._parameters = parameters.keys()
 
@@ -64,9 +70,11 @@ class State:
 
         `move` changes each value first. Without it, a float64 copy that an earlier run left as it was is used again.
         """
-        for part, attributes, slots in self._saved:
-            vars(part).clear()
-            vars(part).update({name: _fresh(name, value) for name, value in attributes.items()})
+        for own, attributes, containers, slots in self._saved:
+            own.clear()
+            own.update(attributes)
+            for name in containers:  # a call may append to a list that the module holds, so each run gets its own
+                own[name] = copy.copy(own[name])
             for held, tensors in slots:
                 held.clear()
                 held.update(tensors)
@@ -79,9 +87,13 @@ class State:
             value, precision = values[key], type_of(key)
             value = move(key, precision.cast(value)) if move else value
             is_spared = key in self._parameters and precision is Precision.FLOAT64 and not move
-            kept, spared = self._spare.pop(key, (None, None)) if is_spared else (None, None)
-            filled = spared if spared is not None and kept is value else copy_in(precision, value)
-            self._loaded |= {key: (value, filled)} if key in self._parameters else {}
+            loaded = self._spare.pop(key, None) if is_spared else None
+            if loaded is None or loaded.value is not value:
+                array = _own_copy(precision, value)
+                loaded = _Loaded(value, to_torch(array), array.tobytes() if value.size <= _LARGE else None)
+            if key in self._parameters:
+                self._loaded[key] = loaded
+            filled = loaded.filled
             tensor.grad = None
             tensor.data = filled if tensor.layout == torch.strided else filled.to_sparse(layout=tensor.layout)
         for alias, key in self.aliases.items():
@@ -102,10 +114,10 @@ class State:
 
     def unload(self, written: Container[int], *, spare: bool) -> None:
         """Frees the parameters' memory. With `spare`, those that are unchanged are kept for the next run."""
-        for key, (value, filled) in self._loaded.items():
-            tensor = self.tensors[key]
-            if spare and filled.dtype is torch.float64 and self._is_unchanged(key, tensor, written):
-                self._spare[key] = value, filled
+        for key, loaded in self._loaded.items():
+            tensor, value = self.tensors[key], loaded.value
+            if spare and loaded.filled.dtype is torch.float64 and self._is_unchanged(key, tensor, written):
+                self._spare[key] = loaded
             if tensor.layout == torch.strided and value.size > _LARGE:
                 tensor.data, tensor.grad = to_torch(self.weights.get(key, value)), None
         for alias, key in self.aliases.items():
@@ -113,10 +125,12 @@ class State:
         self._loaded = {}
 
     def _is_unchanged(self, key: str, parameter: torch.Tensor, written: Container[int]) -> bool:
-        value, filled = self._loaded[key]
-        is_dense = parameter.layout == torch.strided and value.size > _LARGE
-        if is_dense and parameter.data_ptr() == filled.data_ptr() and filled.data_ptr() not in written:
+        value, filled, content = self._loaded[key]
+        is_in_place = parameter.layout == torch.strided and parameter.data_ptr() == filled.data_ptr()
+        if is_in_place and content is None and filled.data_ptr() not in written:
             return True
+        if is_in_place and content is not None and parameter.shape == filled.shape:
+            return bool(to_numpy(parameter).tobytes() == content)
         return np.array_equal(to_numpy(parameter), value.astype(to_numpy(filled).dtype), equal_nan=True)
 
     def take_gradients(self) -> dict[str, np.ndarray]:
@@ -130,8 +144,12 @@ class State:
 
 def copy_in(precision: Precision, value: np.ndarray) -> torch.Tensor:
     """A tensor with memory of its own."""
+    return to_torch(_own_copy(precision, value))
+
+
+def _own_copy(precision: Precision, value: np.ndarray) -> np.ndarray:
     cast = precision.cast(value)
-    return to_torch(cast.copy() if np.may_share_memory(cast, value) else cast)
+    return cast.copy() if np.may_share_memory(cast, value) else cast
 
 
 def _kept(value: Any, tensor: torch.Tensor) -> np.ndarray:
@@ -145,6 +163,5 @@ def _slots(part: nn.Module) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     return [(held, dict(held)) for held in (part._parameters, part._buffers) if isinstance(held, dict)]
 
 
-def _fresh(name: str, value: Any) -> Any:
-    """A call may append to a list that the module holds, so each run gets its own."""
-    return copy.copy(value) if type(value) in _CONTAINERS and name not in _TORCHS_OWN else value
+def _containers(part: nn.Module) -> list[str]:
+    return [name for name, value in vars(part).items() if type(value) in _CONTAINERS and name not in _TORCHS_OWN]

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from parity.backends.torch.dispatch import described
+
 _COMPARING = frozenset({"lt", "le", "gt", "ge"})
 # For each operator with a number c, how it changes the slope and the offset of a line.
 _LINEAR: dict[str, Callable[[float, float, float], tuple[float, float]]] = {
@@ -37,6 +39,10 @@ class Thresholds:
         self._found = found
         self._lines: dict[int, _Line] = {}  # by the address of the tensor's memory
 
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._lines)
+
     def watch(self, number: int, tensor: torch.Tensor, slope: float, offset: float) -> None:
         if tensor.numel() and tensor.is_floating_point():
             self._lines[tensor.data_ptr()] = _Line(number, tensor, slope, offset)
@@ -47,7 +53,7 @@ class Thresholds:
             return None
         operands = [x for arg in (*args, *kwargs.values()) for x in (arg if isinstance(arg, list) else (arg,))]
         lines = [line for x in operands if (line := self._line_of(x))]
-        name = operator.overloadpacket.__name__.removesuffix("_")
+        name = described(operator).name
         if not lines or name in _HARMLESS or operator.is_view:
             return None
         line, constant = lines[0], _constant(args[1]) if len(args) == 2 and not kwargs else None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from parity.backends.torch.dispatch import described
 from parity.core.branches import COMPARISON, LOWER, SELECT, UPPER, Branch, Site, Ways, add_ways, site_at
 from parity.core.errors import in_harness, is_users_file
 
@@ -35,7 +36,7 @@ class Watch:
         self.work = self.steps = 0
 
     def before(self, operator: Any, args: Sequence[Any]) -> None:
-        name = operator.overloadpacket.__name__.removesuffix("_")
+        name = described(operator).name
         self.operators.add("isnan" if name in ("ne", "eq") and args[0] is args[1] else name)
         self.steps += not operator.is_view
         if name in _BRANCHING and all(map(is_plain, args)) and args[0].numel() and (site := current_site()):
@@ -45,6 +46,14 @@ class Watch:
         if operator is torch.ops.aten._to_copy.default and args[0].is_floating_point() > result.is_floating_point():
             self.operators.add("trunc")
         self.work += result.numel() if isinstance(result, torch.Tensor) and not operator.is_view else 0
+
+    def add_function(self, function: Any, args: Sequence[Any], result: Any) -> None:
+        """A function whose operators were not shown counts as one operator."""
+        self.operators.add(function.__name__)
+        is_tensor = isinstance(result, torch.Tensor)
+        if not (is_tensor and args and isinstance(args[0], torch.Tensor) and torch._C._is_alias_of(args[0], result)):
+            self.steps += 1
+            self.work += result.numel() if is_tensor else 0
 
 
 class MaskedRows:
@@ -58,7 +67,7 @@ class MaskedRows:
         self._numbers, self._generator = numbers, np.random.default_rng(seed) if seed else None
 
     def after(self, operator: Any, args: Sequence[Any], result: Any) -> None:
-        if operator.overloadpacket.__name__ not in _SOFTMAXES or not (is_plain(result) and result.numel()):
+        if described(operator).name not in _SOFTMAXES or not (is_plain(result) and result.numel()):
             return
         limit = max((number for number in self._numbers if number <= MASKING), default=-math.inf)
         rows = args[0].amax(args[1], keepdim=True).double() <= 0.9 * limit

@@ -1,5 +1,6 @@
 """The gate as a user's pytest runs it, with no conftest."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -27,6 +28,15 @@ def test_loading_the_plugin_and_the_commands_imports_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "parity.plugin" in loaded
     assert not {"torch", "jax", "numpy", "hypothesis", "jinja2", "pandas"} & set(loaded)
+
+
+@pytest.mark.parametrize(("other", "skips"), [("", True), ("def test_plain(): pass", False)])
+def test_only_a_run_of_declarations_skips_the_last_search_for_garbage(project, other, skips):
+    watch = "import gc\ndef pytest_unconfigure(): print('frozen:', gc.get_freeze_count() > 0)"
+    (project.folder / "conftest.py").write_text(watch)
+    project.write(f"port = doubling()\n{other}")
+    assert project.run("pytest").after("frozen: ") == str(skips)
+    assert not gc.get_freeze_count()
 
 
 @pytest.mark.filterwarnings("ignore:cannot collect test class")
