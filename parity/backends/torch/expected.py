@@ -19,7 +19,7 @@ from parity.core.flows import Flow, Held, Role, Value
 from parity.core.numerics import Half, Precision, is_rounded
 from parity.core.reference import Expected, Rounding, Unjudged
 from parity.core.runs import Kind, Run, Script, Slot
-from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance, typical_gap
+from parity.core.tolerance import MULTIPLE, SMOOTH_REACH, distance, element_gaps, typical_gap
 from parity.matching import ties
 from parity.matching.shared import digest
 from parity.matching.upcasts import how_held
@@ -194,11 +194,11 @@ class LiveExpected(Expected):
             refused |= not run.tensors
             for slot in spreads.keys() & run.tensors.keys() & centre.tensors.keys():
                 expected, jittered = centre.tensors[slot], run.tensors[slot]
-                if math.isfinite(gap := distance(expected, jittered)):
-                    spreads[slot] = max(spreads[slot], gap)
-                elif (gain := np.isfinite(jittered).sum() - np.isfinite(expected).sum()) > 0 or (
-                    gain and slot.kind.is_gradient
-                ):
+                if expected.shape == jittered.shape:  # an element that turns NaN says nothing against the others
+                    gaps = element_gaps(expected, jittered)
+                    spreads[slot] = max(spreads[slot], float(gaps.max(initial=0, where=np.isfinite(gaps))))
+                gain = np.isfinite(jittered).sum() - np.isfinite(expected).sum()
+                if gain > 0 or (gain and slot.kind.is_gradient):
                     singular.add(slot)
             if all(error <= SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
                 break

@@ -264,6 +264,21 @@ def test_a_reference_that_refuses_jitter_forgives_no_more_than_its_own_error():
     assert (wrong.failed, wrong.rounding.refused) == (True, True)
 
 
+def test_jitter_measures_a_distribution_whose_chances_it_takes_past_one():
+    """A GPU's division may be off by a unit in the last place, which here changes the mean by a tenth."""
+
+    def mean(m, x, factor):
+        chance = jnp.nextafter(jax.lax.stop_gradient(x / (1 + x)), 0)
+        return factor * chance / (1 - jnp.minimum(chance, 1 - 2**-23))
+
+    odds = sides(lambda m, x: torch.distributions.NegativeBinomial(1, (x / (1 + x)).detach()).mean, mean)
+    strained = odds(np.float32(2**20 + 2**14 * np.arange(200)), numerics=FLOAT32)
+    assert not (strained.failed or strained.rounding.refused)
+    plain = np.float32([0.5, 2, 9])
+    assert odds(plain, numerics=FLOAT32).passed
+    assert odds(plain, 4, numerics=FLOAT32).failed
+
+
 def test_overflow_in_float32_sets_a_difference_aside_only_under_extreme_weights():
     power = sides(lambda m, x: x**9, lambda m, x, factor: factor * x**9)
 
