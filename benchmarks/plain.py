@@ -1,4 +1,4 @@
-"""What each speed trick in `chronax.layers` replaces: the same function, written the obvious way."""
+"""What each speed trick in a layer replaces: the same function, written the obvious way."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from chronax.layers import folded_convolution as folded
 
 
 def recur(gates: Callable[..., Any], update: Callable[..., Any], weights: Any, carry: Any, x: jax.Array) -> Any:
@@ -28,6 +30,10 @@ def sparsity(q: jax.Array, k: jax.Array, sampled: jax.Array) -> jax.Array:
     return products.max(-1) - products.sum(-1) / k.shape[1]
 
 
+def sum_by_head(terms: jax.Array, n_head: int) -> jax.Array:
+    return terms.reshape(len(terms), n_head, -1).sum(-1)
+
+
 def running_sum(x: jax.Array) -> jax.Array:
     return x.cumsum(1)
 
@@ -47,22 +53,39 @@ def dilated_convolution(layer: Any, x: jax.Array) -> jax.Array:
     return y + layer.bias[...]
 
 
-def moving_average(layer: Any, x: jax.Array) -> jax.Array:
-    padded = jnp.pad(x, ((0, 0), (layer.window // 2,) * 2, (0, 0)), mode="edge")
-    return jax.lax.reduce_window(padded, 0.0, jax.lax.add, (1, layer.window, 1), (1, 1, 1), "VALID") / layer.window
-
-
 def spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:
-    waves = jnp.fft.rfft(x, axis=1)[:, np.array(modes)].swapaxes(1, 2)
-    return jnp.stack([waves.real, waves.imag])
+    return jnp.fft.rfft(x, axis=1)[:, np.array(modes)]
 
 
-def signal(parts: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
-    waves = jax.lax.complex(*parts).swapaxes(1, 2)
+def signal(waves: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
     every = jnp.zeros((len(waves), length // 2 + 1, *waves.shape[2:]), waves.dtype).at[:, np.array(modes)].set(waves)
     return jnp.fft.irfft(every, length, axis=1)
 
 
-def complex_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    product = jax.lax.complex(*a) @ jax.lax.complex(*b)
-    return jnp.stack([product.real, product.imag])
+def folded_convolution(x: jax.Array, kernel: jax.Array, periods: jax.Array, length: int, cells: int) -> jax.Array:
+    down, right = np.indices(kernel.shape[:2]).reshape(2, -1) - len(kernel) // 2
+
+    def tap_by_tap(item: tuple[jax.Array, jax.Array]) -> jax.Array:
+        signal, period = item
+        row, column = jnp.divmod(jnp.arange(cells)[:, None], period)
+        row, column = row + down, column + right
+        inside = (row >= 0) & (row < -(-length // period)) & (column >= 0) & (column < period)
+        places = jnp.where(inside, row * period + column, len(signal))
+        patches = signal.swapaxes(0, 1).at[:, places].get(mode="fill", fill_value=0)
+        return (jax.lax.collapse(patches, 2) @ jax.lax.collapse(kernel, 0, 3)).swapaxes(0, 1)
+
+    return jax.lax.map(tap_by_tap, (x, periods))
+
+
+def inception(layer: Any, images: jax.Array, *folding: Any) -> jax.Array:
+    results = (folded.folded_convolution(images, each.kernel[...], *folding) + each.bias[...] for each in layer.kernels)
+    return sum(results, jnp.zeros(())) / len(layer.kernels)
+
+
+def b_splines(x: jax.Array, knots: jax.Array, order: int) -> jax.Array:
+    x = x[..., None]
+    splines = ((knots[:, :-1] <= x) & (x < knots[:, 1:])).astype(x.dtype)
+    for degree in range(1, order + 1):
+        shares = splines / (knots[:, degree:] - knots[:, :-degree])
+        splines = ((x - knots[:, :-degree]) * shares)[..., :-1] + ((knots[:, degree:] - x) * shares)[..., 1:]
+    return splines

@@ -50,7 +50,7 @@ def _in_layers(name: str, plainly: Any) -> Patches:
 
 
 _ATTENTION, _LONG = _step("VanillaTransformer", 32), Work("VanillaTransformer", 2, 720, training=True)
-_SPARSE, _FOURIER = Work("Informer", 64), _step("FEDformer", 64)
+_SPARSE, _LONG_SPARSE, _FOLDING = Work("Informer", 64), Work("Informer", 4, 720), Work("TimesNet", 8)
 _JAXS_KEYS = {f"{module}.fused": lambda key: key for module in ("inference", "training.objective", "training.blocks")}
 _FREQUENCY = "models.fedformer.frequency"
 TRICKS = (
@@ -67,7 +67,7 @@ TRICKS = (
     Trick("Cumulative sums stored", Work("xLSTM", 32), _without_rule(rewriting.cumulative_sums_once)),
     Trick("Barriers kept by XLA", _ATTENTION, _without_option("xla_disable_hlo_passes")),
     Trick("512-bit vectors", Work("TimeMixer", 32), _without_option("xla_cpu_prefer_vector_width")),
-    Trick("The schedule for least memory", _step("iTransformer", 32), _without_option("xla_cpu_scheduler_type")),
+    Trick("The schedule for least memory", Work("Informer", 256), _without_option("xla_cpu_scheduler_type")),
     Trick("The recurrent loop's own derivative", _step("LSTM", 8), _in_layers("recurrent.recur", plain.recur)),
     Trick("Two layouts of a cell's weights", _step("LSTM", 8), _in_layers("cells.derived_as", lambda value, _: value)),
     Trick("Dense layers on flat rows", _ATTENTION, _in_layers("linear.Linear.__call__", nnx.Linear.__call__)),
@@ -75,9 +75,8 @@ TRICKS = (
     Trick("Softmax's own derivative", _LONG, _in_layers("dot_product.softmax", plain.softmax)),
     Trick("Heads first in attention", _LONG, _in_layers("dot_product.dot_scores", plain.dot_scores)),
     Trick("Sampled keys scored all at once", _SPARSE, _in_layers("sparse_attention.DENSE_KEYS_A_SAMPLE", 0)),
-    Trick(
-        "Sampled keys scored in turn", Work("Informer", 4, 720), _in_layers("sparse_attention.sparsity", plain.sparsity)
-    ),
+    Trick("Sampled keys scored in turn", _LONG_SPARSE, _in_layers("sparse_attention.sparsity", plain.sparsity)),
+    Trick("Heads summed by a product", _LONG_SPARSE, _in_layers("sparse_attention.sum_by_head", plain.sum_by_head)),
     Trick("Running sums in runs", _SPARSE, _in_layers("sparse_attention.running_sum", plain.running_sum)),
     Trick(
         "Circular convolution as a product",
@@ -90,16 +89,13 @@ TRICKS = (
         _in_layers("dilated.DilatedConv.__call__", plain.dilated_convolution),
     ),
     Trick(
-        "Moving average as a product",
-        _FOURIER,
-        _in_layers("decomposition.MovingAverage.__call__", plain.moving_average),
-    ),
-    Trick(
         "Fourier transforms as products",
-        _FOURIER,
+        Work("FEDformer", 256),
         {f"{_FREQUENCY}._spectrum": plain.spectrum, f"{_FREQUENCY}._signal": plain.signal},
     ),
-    Trick("Complex products as real ones", _FOURIER, {f"{_FREQUENCY}.complex_matmul": plain.complex_matmul}),
+    Trick("Folded images as spectra", _FOLDING, {"models.timesnet.folded_convolution": plain.folded_convolution}),
+    Trick("One kernel for six", _FOLDING, {"models.timesnet.Inception.__call__": plain.inception}),
+    Trick("Splines with the long axis last", Work("KAN", 256), {"models.kan.b_splines": plain.b_splines}),
 )
 # These act on every call, so they are timed one side after the other: a model, its series, and the patches.
 IN_PREDICT: Mapping[str, tuple[str, int, Patches]] = {
@@ -113,7 +109,7 @@ def run() -> Iterator[str]:
     yield header("Trick", "Work", "With", "Without", "Gain")
     for trick in TRICKS:
         without = _compiled(trick.work, trick.patches, trick.options)
-        yield _line(trick.name, trick.work, *in_turn(_as_shipped(trick.work), without, seconds=1))
+        yield _line(trick.name, trick.work, *in_turn(_as_shipped(trick.work), without, seconds=2))
     for name, (model, count, patches) in IN_PREDICT.items():
         with isolated(), tempfile.TemporaryDirectory() as folder:
             fitted(model, count, folder)

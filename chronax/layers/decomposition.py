@@ -6,10 +6,7 @@ from flax import nnx
 
 
 class MovingAverage(nnx.Module):
-    """The mean of the `window` steps centred on each step of `[B, L, ...]`. Beyond the ends, the end values repeat.
-
-    It is a product with a banded matrix, because XLA differentiates a pooling slowly on a CPU.
-    """
+    """The mean of the `window` steps centred on each step of `[B, L, ...]`. Beyond the ends, the end values repeat."""
 
     def __init__(self, window: int) -> None:
         if window < 1 or window % 2 == 0:
@@ -17,13 +14,10 @@ class MovingAverage(nnx.Module):
         self.window = window
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        reach, last = self.window // 2, x.shape[1] - 1
-        centre, step = jnp.ogrid[: last + 1, : last + 1]
-        # counts[centre, step] is how often the window holds the step. An end stands for every step beyond it too.
-        start = jnp.where(step == 0, centre - reach, jnp.maximum(step, centre - reach))
-        stop = jnp.where(step == last, centre + reach, jnp.minimum(step, centre + reach))
-        counts = jnp.maximum(stop - start + 1, 0).astype(x.dtype)
-        return jnp.einsum("bs...,cs->bc...", x, counts) / self.window
+        reach, others = self.window // 2, x.ndim - 2
+        padded = jnp.pad(x, ((0, 0), (reach, reach), *[(0, 0)] * others), mode="edge")
+        window = (1, self.window, *[1] * others)
+        return jax.lax.reduce_window(padded, 0.0, jax.lax.add, window, [1] * x.ndim, "VALID") / self.window
 
 
 class SeriesDecomposition(nnx.Module):

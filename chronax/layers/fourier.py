@@ -1,7 +1,7 @@
 """Fourier transforms as matrix products, on real arrays.
 
-A spectrum has a leading axis of two: its real and imaginary parts. On a CPU, XLA trains faster with these than
-with complex arrays and FFTs, though a forward pass gains nothing.
+A spectrum has a leading axis of two: its real and imaginary parts. Where only some frequencies are wanted, a product is
+quicker than an FFT.
 """
 
 from collections.abc import Sequence
@@ -21,12 +21,6 @@ def inverse_dft_matrix(length: int, frequencies: Sequence[int], dtype: DTypeLike
     """`[2, F, length]`: summed against a spectrum over the first two axes it is `irfft`, other frequencies being 0."""
     copies = np.where(2 * np.asarray(frequencies) % length == 0, 1, 2)  # 2: it has a mirror image.
     return jnp.asarray(_waves(length, frequencies) * (copies / length)[:, None], dtype)
-
-
-def complex_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`[2, ..., I, J]` times `[2, ..., J, K]`, as one real product."""
-    product = jnp.concatenate([a[0], a[1]], axis=-1) @ jnp.block([[b[0], b[1]], [-b[1], b[0]]])
-    return jnp.stack(jnp.split(product, 2, axis=-1))
 
 
 def _waves(length: int, frequencies: Sequence[int]) -> np.ndarray:

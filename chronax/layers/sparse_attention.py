@@ -23,20 +23,24 @@ def sparsity(q: jax.Array, k: jax.Array, sampled: jax.Array) -> jax.Array:
     The U keys are visited in turn, so that no `[B, L_Q, U, H, E]` array is ever held. While L_K is at most a fixed
     multiple of U, one matrix product with all the keys is quicker, and the cost is still L log L.
     """
-    (batch, n_queries, n_head, width), n_keys = q.shape, k.shape[1]
+    (batch, n_queries, n_head, _), n_keys = q.shape, k.shape[1]
     if n_keys <= DENSE_KEYS_A_SAMPLE * sampled.shape[1]:
         products = jnp.take_along_axis(dot_scores(q, k), sampled[None, None], -1, mode="promise_in_bounds")
         return products.max(-1) - products.sum(-1) / n_keys
 
     queries, keys = jax.lax.collapse(q, 2), jax.lax.collapse(k, 2)
-    sum_by_head = np.eye(n_head, dtype=q.dtype).repeat(width, axis=0)  # 2 to 15 times quicker than a reduction
 
     def with_one_key(column: jax.Array) -> jax.Array:
         terms = queries * keys.at[:, column].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jax.lax.collapse(terms, 0, 2) @ sum_by_head
+        return sum_by_head(jax.lax.collapse(terms, 0, 2), n_head)
 
     products = jax.lax.map(with_one_key, sampled.T)
     return (products.max(0) - products.sum(0) / n_keys).reshape(batch, n_queries, n_head).mT
+
+
+def sum_by_head(terms: jax.Array, n_head: int) -> jax.Array:
+    """`[N, H · E]` -> `[N, H]`, as a product, which is quicker than a reduction."""
+    return terms @ np.eye(n_head, dtype=terms.dtype).repeat(terms.shape[1] // n_head, axis=0)
 
 
 def running_sum(x: jax.Array, run: int = 8) -> jax.Array:

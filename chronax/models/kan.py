@@ -29,13 +29,13 @@ DIALECTS = {"default": Dialect(always_scales=False), "neuralforecast": Dialect(a
 
 def b_splines(x: jax.Array, knots: jax.Array, order: int) -> jax.Array:
     """The B-splines of degree `order` on `knots: [C, K]` at `x: [B, C]`, as `[B, C, K - order - 1]`."""
-    x = x[..., None]
-    splines = ((knots[:, :-1] <= x) & (x < knots[:, 1:])).astype(x.dtype)
+    x, knots = x[:, None], knots.T  # with the long axis last, XLA vectorises the recursion
+    splines = ((knots[:-1] <= x) & (x < knots[1:])).astype(x.dtype)
     for degree in range(1, order + 1):  # the recursion of Cox and de Boor
-        starts, ends = knots[:, :-degree], knots[:, degree:]
+        starts, ends = knots[:-degree], knots[degree:]
         shares = splines / (ends - starts)
-        splines = ((x - starts) * shares)[..., :-1] + ((ends - x) * shares)[..., 1:]
-    return splines
+        splines = ((x - starts) * shares)[:, :-1] + ((ends - x) * shares)[:, 1:]
+    return jax.lax.optimization_barrier(splines).mT
 
 
 class SplineLayer(nnx.Module):

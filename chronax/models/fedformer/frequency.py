@@ -1,6 +1,6 @@
 """FEDformer's frequency-enhanced blocks, which stand where a transformer has attention.
 
-They take queries `[B, L, H, E]` and keys `[B, S, H, E]`. Spectra are laid out as in `chronax.layers.fourier`.
+They take queries `[B, L, H, E]` and keys `[B, S, H, E]`.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 
 from chronax.layers.attention import Projections
-from chronax.layers.fourier import complex_matmul, dft_matrix, inverse_dft_matrix
+from chronax.layers.fourier import dft_matrix, inverse_dft_matrix
 
 HEADS = 8
 
@@ -35,9 +35,8 @@ class ModeMixing(nnx.Module):
         self.weights1 = nnx.Param(jax.random.uniform(rngs.params(), shape, jnp.float32) / hidden_size**2)
 
     def mix(self, spectrum: jax.Array) -> jax.Array:
-        """Multiplies each head and mode of `[2, B, H, M, E]` by its matrix."""
-        matrices = self.weights1[...].transpose(4, 0, 3, 1, 2)
-        return jnp.moveaxis(complex_matmul(jnp.moveaxis(spectrum, 1, 3), matrices), 3, 1)
+        """Multiplies each mode and head of `[B, M, H, E]` by its matrix."""
+        return jnp.einsum("bmhe,heom->bmho", spectrum, jax.lax.complex(*jnp.unstack(self.weights1[...], axis=-1)))
 
 
 class FourierBlock(ModeMixing):
@@ -65,8 +64,8 @@ class FourierCrossAttention(ModeMixing):
 
     def __call__(self, q: jax.Array, k: jax.Array) -> jax.Array:
         queries, keys = _spectrum(q, self.modes), _spectrum(k, self.key_modes)
-        scores = jnp.tanh(jax.lax.complex(*complex_matmul(queries, keys.mT)))
-        attended = complex_matmul(jnp.stack([scores.real, scores.imag]), keys)
+        scores = jnp.tanh(jnp.einsum("bmhe,bnhe->bhmn", queries, keys))
+        attended = jnp.einsum("bhmn,bnhe->bmhe", scores, keys)
         return _signal(self.mix(attended), self.modes, q.shape[1]) / self.hidden_size**2
 
 
@@ -95,10 +94,11 @@ class FrequencyLayer(Projections):
 
 
 def _spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:
-    """`[B, L, H, E]` -> `[2, B, H, M, E]`."""
-    return jnp.einsum("zml,blhe->zbhme", dft_matrix(x.shape[1], modes, x.dtype), x)
+    """`[B, L, H, E]` -> `[B, M, H, E]`."""
+    return jax.lax.complex(*jnp.einsum("zml,blhe->zbmhe", dft_matrix(x.shape[1], modes, x.dtype), x))
 
 
 def _signal(spectrum: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
-    """`[2, B, H, M, E]` -> `[B, L, H, E]`."""
-    return jnp.einsum("zml,zbhme->blhe", inverse_dft_matrix(length, modes, spectrum.dtype), spectrum)
+    """`[B, M, H, E]` -> `[B, L, H, E]`. The other frequencies are zero."""
+    parts = jnp.stack([spectrum.real, spectrum.imag])
+    return jnp.einsum("zml,zbmhe->blhe", inverse_dft_matrix(length, modes, parts.dtype), parts)

@@ -273,7 +273,7 @@ def test_jitter_measures_a_distribution_whose_chances_it_takes_past_one():
 
     odds = sides(lambda m, x: torch.distributions.NegativeBinomial(1, (x / (1 + x)).detach()).mean, mean)
     strained = odds(np.float32(2**20 + 2**14 * np.arange(200)), numerics=FLOAT32)
-    assert not (strained.failed or strained.rounding.refused)
+    assert (strained.failed, strained.rounding.refused) == (False, False)
     plain = np.float32([0.5, 2, 9])
     assert odds(plain, numerics=FLOAT32).passed
     assert odds(plain, 4, numerics=FLOAT32).failed
