@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.suites import suite
 from benchmarks.tables import against, header, row
@@ -9,13 +10,14 @@ from benchmarks.timing import duration
 
 
 def run() -> Iterator[str]:
-    yield header("The Informer suite", "Time", "Ratio")
-    with tempfile.TemporaryDirectory() as cache:
-        first = suite("informer", cache=cache).seconds
-        yield row("One worker, empty cache", duration(first), "")
-        again = suite("informer", cache=cache).seconds
-        yield row("One worker, full cache", duration(again), f"{first / again:.2f}x as fast")
+    """The eager run is so long that it gets a core of its own, beside the others."""
+    yield header("The Informer suite", "CPU time", "Ratio")
+    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1) as pool:
+        running = pool.submit(suite, "informer", "-p", "no:cacheprovider", without="Compiling")
+        first, again = (suite("informer", cache=cache).cpu_seconds for _ in range(2))
+        eager = running.result().cpu_seconds
+    yield row("Run eagerly", duration(eager), "")
+    yield row("Empty cache", duration(first), f"{against(eager / first, 10)} against the eager run")
+    yield row("Full cache", duration(again), f"{first / again:.2f}x against an empty one")
     workers = suite("informer", "--numprocesses=2", "--dist=worksteal").seconds
-    yield row("Two workers, empty cache", duration(workers), f"{first / workers:.2f}x as fast")
-    eager = suite("informer", "-p", "no:cacheprovider", without="Compiling").seconds
-    yield row("One worker, run eagerly", duration(eager), f"The first row gains {against(eager / first, 10)}")
+    yield f"\nWith two workers and an empty cache, the wait is {duration(workers)}."

@@ -1,23 +1,25 @@
 """Scaled dot-product attention, in steps."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 
 
-@jax.custom_jvp
-def softmax(scores: jax.Array) -> jax.Array:
-    """Over the last axis. Its derivative is written in terms of its result, which is faster on long windows."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def softmax(scores: jax.Array, axis: int = -1) -> jax.Array:
+    """Its derivative is written in terms of its result, which is faster on long windows."""
     # The minimum changes no finite score. It keeps XLA from fusing a product that made the scores (a scaling, or q·k
     # for heads of one feature) with the subtraction of their maximum, which gives NaN for large ones.
-    return jax.nn.softmax(jnp.minimum(scores, jnp.finfo(scores.dtype).max))  # unreachable: it is the largest number
+    finite = jnp.minimum(scores, jnp.finfo(scores.dtype).max)  # unreachable: it is the largest number
+    return jax.nn.softmax(finite, axis)
 
 
 @softmax.defjvp
-def _softmax_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    weights, change = softmax(*primals), tangents[0]
-    return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
+def _softmax_jvp(axis: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    weights, change = softmax(primals[0], axis), tangents[0]
+    return weights, weights * (change - (weights * change).sum(axis, keepdims=True))
 
 
 def dot_scores(q: jax.Array, k: jax.Array) -> jax.Array:

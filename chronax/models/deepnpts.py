@@ -47,4 +47,4 @@ class DeepNPTS(SizedModel):
     def __call__(self, windows: Windows) -> jax.Array:
         y, hist, futr, stat = self._read(windows)
         scores = self.deepnptsnetwork(flattened(by_step(y, futr, hist), stat, self._ahead(futr)))
-        return softmax(scores.reshape(len(y), self.input_size, self.h).mT) @ y
+        return (softmax(scores.reshape(len(y), self.input_size, self.h), 1) * y).sum(1)[..., None]
