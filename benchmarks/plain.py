@@ -1,6 +1,6 @@
 """What each speed trick in a layer replaces: the same function, written the obvious way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -51,15 +51,6 @@ def dilated_convolution(layer: Any, x: jax.Array) -> jax.Array:
     options = {"dimension_numbers": ("NLC", "LIO", "NLC"), "feature_group_count": layer.feature_group_count}
     y = jax.lax.conv_general_dilated(x, layer.kernel[...], (1,), [layer.zeros], None, (layer.dilation,), **options)
     return y + layer.bias[...]
-
-
-def spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:
-    return jnp.fft.rfft(x, axis=1)[:, np.array(modes)]
-
-
-def signal(waves: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
-    every = jnp.zeros((len(waves), length // 2 + 1, *waves.shape[2:]), waves.dtype).at[:, np.array(modes)].set(waves)
-    return jnp.fft.irfft(every, length, axis=1)
 
 
 def folded_convolution(x: jax.Array, kernel: jax.Array, periods: jax.Array, length: int, cells: int) -> jax.Array:

@@ -52,7 +52,6 @@ def _in_layers(name: str, plainly: Any) -> Patches:
 _ATTENTION, _LONG = _step("VanillaTransformer", 32), Work("VanillaTransformer", 2, 720, training=True)
 _SPARSE, _LONG_SPARSE, _FOLDING = Work("Informer", 64), Work("Informer", 4, 720), Work("TimesNet", 8)
 _JAXS_KEYS = {f"{module}.fused": lambda key: key for module in ("inference", "training.objective", "training.blocks")}
-_FREQUENCY = "models.fedformer.frequency"
 TRICKS = (
     Trick("Blocks of windows", Work("Informer", 256), options={"block": 256}),
     Trick("Blocks of windows", _step("TCN", 256), options={"block": 256}),
@@ -67,7 +66,6 @@ TRICKS = (
     Trick("Cumulative sums stored", Work("xLSTM", 32), _without_rule(rewriting.cumulative_sums_once)),
     Trick("Barriers kept by XLA", _ATTENTION, _without_option("xla_disable_hlo_passes")),
     Trick("512-bit vectors", Work("TimeMixer", 32), _without_option("xla_cpu_prefer_vector_width")),
-    Trick("The schedule for least memory", Work("Informer", 256), _without_option("xla_cpu_scheduler_type")),
     Trick("The recurrent loop's own derivative", _step("LSTM", 8), _in_layers("recurrent.recur", plain.recur)),
     Trick("Two layouts of a cell's weights", _step("LSTM", 8), _in_layers("cells.derived_as", lambda value, _: value)),
     Trick("Dense layers on flat rows", _ATTENTION, _in_layers("linear.Linear.__call__", nnx.Linear.__call__)),
@@ -77,7 +75,7 @@ TRICKS = (
     Trick("Sampled keys scored all at once", _SPARSE, _in_layers("sparse_attention.DENSE_KEYS_A_SAMPLE", 0)),
     Trick("Sampled keys scored in turn", _LONG_SPARSE, _in_layers("sparse_attention.sparsity", plain.sparsity)),
     Trick("Heads summed by a product", _LONG_SPARSE, _in_layers("sparse_attention.sum_by_head", plain.sum_by_head)),
-    Trick("Running sums in runs", _SPARSE, _in_layers("sparse_attention.running_sum", plain.running_sum)),
+    Trick("Running sums in runs", Work("Informer", 256), _in_layers("sparse_attention.running_sum", plain.running_sum)),
     Trick(
         "Circular convolution as a product",
         _step("Informer", 32),
@@ -87,11 +85,6 @@ TRICKS = (
         "Dilated convolution as a product",
         _step("TCN", 32),
         _in_layers("dilated.DilatedConv.__call__", plain.dilated_convolution),
-    ),
-    Trick(
-        "Fourier transforms as products",
-        Work("FEDformer", 256),
-        {f"{_FREQUENCY}._spectrum": plain.spectrum, f"{_FREQUENCY}._signal": plain.signal},
     ),
     Trick("Folded images as spectra", _FOLDING, {"models.timesnet.folded_convolution": plain.folded_convolution}),
     Trick("One kernel for six", _FOLDING, {"models.timesnet.Inception.__call__": plain.inception}),

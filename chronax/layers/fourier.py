@@ -1,7 +1,6 @@
 """Fourier transforms as matrix products, on real arrays.
 
-A spectrum has a leading axis of two: its real and imaginary parts. Where only some frequencies are wanted, a product is
-quicker than an FFT.
+A spectrum has a leading axis of two: its real and imaginary parts. That suits layers that read the two apart.
 """
 
 from collections.abc import Sequence

@@ -11,7 +11,6 @@ import numpy as np
 from flax import nnx
 
 from chronax.layers.attention import Projections
-from chronax.layers.fourier import dft_matrix, inverse_dft_matrix
 
 HEADS = 8
 
@@ -95,10 +94,10 @@ class FrequencyLayer(Projections):
 
 def _spectrum(x: jax.Array, modes: Sequence[int]) -> jax.Array:
     """`[B, L, H, E]` -> `[B, M, H, E]`."""
-    return jax.lax.complex(*jnp.einsum("zml,blhe->zbmhe", dft_matrix(x.shape[1], modes, x.dtype), x))
+    return jnp.fft.rfft(x, axis=1)[:, np.array(modes, int)]
 
 
 def _signal(spectrum: jax.Array, modes: Sequence[int], length: int) -> jax.Array:
     """`[B, M, H, E]` -> `[B, L, H, E]`. The other frequencies are zero."""
-    parts = jnp.stack([spectrum.real, spectrum.imag])
-    return jnp.einsum("zml,zbmhe->blhe", inverse_dft_matrix(length, modes, parts.dtype), parts)
+    zeros = jnp.zeros((len(spectrum), length // 2 + 1, *spectrum.shape[2:]), spectrum.dtype)
+    return jnp.fft.irfft(zeros.at[:, np.array(modes, int)].set(spectrum), length, axis=1)
