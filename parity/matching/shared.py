@@ -44,11 +44,13 @@ def pair_constants(
     for theirs in reference.constants():
         assert theirs.array is not None
         candidates = [value for value in ours if _may_pair(theirs, value)]
-        if (
-            found := _whole(theirs.array, candidates, half)
-            or _by_element(theirs, candidates, half)
-            or _at_ties(theirs.array, ours)
-        ):
+        with np.errstate(all="ignore"):  # a constant may be infinite, or the largest of its type
+            found = (
+                _whole(theirs.array, candidates, half)
+                or _by_element(theirs, candidates, half)
+                or _at_ties(theirs.array, ours)
+            )
+        if found:
             yield theirs, *found
 
 
@@ -112,38 +114,34 @@ def _by_element(theirs: Value, ours: Sequence[Value], half: bool) -> tuple[np.nd
 
 def _at_ties(theirs: np.ndarray, ours: Sequence[Value]) -> tuple[np.ndarray, set[Value]] | None:
     """Two elements may lie a rounding apart on either side of a whole number, and be cut down to different ones."""
-    with np.errstate(invalid="ignore"):
-        is_whole = np.abs(2 * theirs - (2 * theirs).round()) <= _TIE * np.abs(theirs)
-        for other in (
-            value.elements.reshape(theirs.shape) for value in ours if value.size == theirs.size and is_whole.any()
-        ):
-            is_tied = is_whole & (np.abs(theirs - other) <= _TIE * np.abs(theirs))
-            if (is_tied & (theirs != other)).any():
-                return np.where(is_tied, other, theirs), set()
+    is_whole = np.abs(2 * theirs - (2 * theirs).round()) <= _TIE * np.abs(theirs)
+    for other in (
+        value.elements.reshape(theirs.shape) for value in ours if value.size == theirs.size and is_whole.any()
+    ):
+        is_tied = is_whole & (np.abs(theirs - other) <= _TIE * np.abs(theirs))
+        if (is_tied & (theirs != other)).any():
+            return np.where(is_tied, other, theirs), set()
     return None
 
 
 def _is_near(theirs: np.ndarray, ours: np.ndarray, half: bool) -> np.ndarray:
     """An element of a table carries the rounding of its index. That of a power carries its exponent's."""
-    with np.errstate(all="ignore"):
-        size = np.nan_to_num(np.abs(theirs), posinf=0)
-        is_table = np.count_nonzero(np.array(theirs.shape) > 1) > 1
-        limit = rounding_of(np.indices(theirs.shape, sparse=True) if is_table else (), size.max())
-        limit = np.maximum(limit, 4 * _EPSILON * size * (2 + np.abs(np.log(size + 1e-300))))
-        return (theirs == ours) | (np.abs(theirs - ours) <= limit + _coarsest(theirs, ours, half) * size)
+    size = np.nan_to_num(np.abs(theirs), posinf=0)
+    is_table = np.count_nonzero(np.array(theirs.shape) > 1) > 1
+    limit = rounding_of(np.indices(theirs.shape, sparse=True) if is_table else (), size.max())
+    limit = np.maximum(limit, 4 * _EPSILON * size * (2 + np.abs(np.log(size + 1e-300))))
+    return (theirs == ours) | (np.abs(theirs - ours) <= limit + _coarsest(theirs, ours, half) * size)
 
 
 def _coarsest(theirs: np.ndarray, ours: np.ndarray, half: bool) -> float:
     """The epsilon of the narrowest type that holds either."""
-    with np.errstate(over="ignore"):
-        fitting = (
-            float(ml_dtypes.finfo(kind).eps)
-            for kind in ((ml_dtypes.bfloat16, np.float16) if half else ())
-            if any(np.array_equal(x.astype(kind), x) and (np.frexp(x)[0] * 16 % 1).any() for x in (theirs, ours))
-        )
-        return next(fitting, _EPSILON)
+    fitting = (
+        float(ml_dtypes.finfo(kind).eps)
+        for kind in ((ml_dtypes.bfloat16, np.float16) if half else ())
+        if any(np.array_equal(x.astype(kind), x) and (np.frexp(x)[0] * 16 % 1).any() for x in (theirs, ours))
+    )
+    return next(fitting, _EPSILON)
 
 
 def _gap(theirs: np.ndarray, ours: np.ndarray) -> float:
-    with np.errstate(invalid="ignore"):
-        return float(np.nan_to_num(np.abs(theirs - ours), posinf=math.inf).max())
+    return float(np.nan_to_num(np.abs(theirs - ours), posinf=math.inf).max())

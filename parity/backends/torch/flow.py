@@ -49,7 +49,10 @@ class Recorder:
             return
         if name in INSIDES and not self._constants_only:
             INSIDES[name](self._step, *args)
-        if "empty" not in name:
+        if "empty" in name:  # what its memory held before would be taken for a constant, and differ from run to run
+            for tensor in _tensors([result]):
+                tensor.zero_()
+        else:
             is_random = torch.Tag.nondeterministic_seeded in operator.tags
             sources = [Value(None, Role.INDEX)] if is_random else operands
             self._record(name, operands, sources, result, moves=operator.is_view or name in _MOVING)

@@ -10,7 +10,11 @@ from torch import nn
 from transformers import GPT2Config, GPT2Model
 
 import parity
+from parity.backends.torch.runner import TorchRunner
+from parity.core.case import Case, Inputs
+from parity.core.numerics import Precision
 from parity.core.report import Status
+from parity.core.runs import Script
 from tests.parity.kinds import EVAL, QUICK
 from tests.twins import Flax, Torch, linear, normal, paths, rngs
 
@@ -156,6 +160,14 @@ def test_a_constant_that_is_off_by_more_than_rounding_is_not_shared():
     report = parity.compare(*before_a_norm("a buffer", port=lambda x: computed(x, 10_100)), **QUICK)
     assert paths(report) == [""]
     assert "shared constant" not in report.excused
+
+
+def test_memory_that_the_reference_has_not_written_yet_gives_no_constant():
+    runner = TorchRunner(Torch(lambda m, x: torch.empty_like(x).copy_(x)))
+    case = Case({}, (Inputs((X,), {}),), "normal")
+    flows = [runner.run(case, Precision.FLOAT64, Script(flow="constants")).flow for _ in range(9)]
+    copies = [operation for flow in flows for operation in flow.operations if operation.name == "copy"]
+    assert [operation.operands[0].elements.any() for operation in copies] == [False] * 9
 
 
 def test_a_number_that_float32_holds_exactly_has_no_twin_but_itself():
