@@ -66,6 +66,7 @@ TRICKS = (
     Trick("Cumulative sums stored", Work("xLSTM", 32), _without_rule(rewriting.cumulative_sums_once)),
     Trick("Barriers kept by XLA", _ATTENTION, _without_option("xla_disable_hlo_passes")),
     Trick("512-bit vectors", Work("TimeMixer", 32), _without_option("xla_cpu_prefer_vector_width")),
+    Trick("The schedule for least memory", _step("TimeMixer", 32), _without_option("xla_cpu_scheduler_type")),
     Trick("The recurrent loop's own derivative", _step("LSTM", 8), _in_layers("recurrent.recur", plain.recur)),
     Trick("Two layouts of a cell's weights", _step("LSTM", 8), _in_layers("cells.derived_as", lambda value, _: value)),
     Trick("Dense layers on flat rows", _ATTENTION, _in_layers("linear.Linear.__call__", nnx.Linear.__call__)),

@@ -9,6 +9,7 @@ from chronax.rewriting import rewritten
 
 CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits even where the CPU has wider vectors
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # so that a block's values stay in the cache
     # The first pass would drop barriers before operations are fused. The second cannot compile a loop that has one.
     "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
 }
