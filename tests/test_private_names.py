@@ -32,7 +32,14 @@ def traces_as(name):
     assert name in [equation.params.get("name") for equation in jax.make_jaxpr(CALLS[name])(KEY).eqns]
 
 
+IN_TORCHS_CORE = (
+    *("_len_torch_dispatch_stack", "_get_dispatch_stack_at", "_pop_torch_dispatch_stack"),
+    *("_push_on_torch_dispatch_stack", "_DisableTorchDispatch", "_is_alias_of"),
+)
 NAMES = {
+    "_C": lambda: torch._C.DisableTorchFunction,
+    **{name: lambda name=name: getattr(torch._C, name) for name in IN_TORCHS_CORE},
+    "_validate_args": lambda: torch.distributions.Distribution._validate_args,
     "_python_dispatch": dispatch_mode,
     "_should_skip_dynamo": lambda: dispatch_mode()._should_skip_dynamo,
     "_schema": lambda: torch.ops.aten.add.Tensor._schema.arguments,
@@ -59,4 +66,4 @@ def test_the_manual_lists_exactly_these():
     section = (
         (Path(__file__).parents[1] / "docs/architecture.md").read_text().split("## Private names")[1].split("\n## ")[0]
     )
-    assert set(re.findall(r"[`.](_[a-z_]+)", section)) == set(NAMES)
+    assert set(re.findall(r"[`.](_[A-Za-z_]+)", section)) == set(NAMES)

@@ -9,7 +9,8 @@ from typing import Any
 
 def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf that is not `None`, with its place, such as `[0]['mean']`, or `.mean` in a named tuple."""
-    if not _is_node(type(tree)):
+    kind: type = type(tree)
+    if not _is_node(kind):
         if tree is not None:
             yield name, tree
         return

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import random
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
 from torch import nn
 from torch.autograd.graph import allow_mutation_on_saved_tensors, get_gradient_edge
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from parity.backends import generators
 from parity.backends.torch.capture import Capture
@@ -19,6 +18,7 @@ from parity.backends.torch.copying import private_copy, reachable
 from parity.backends.torch.functions import Functions
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.operations import Operations
+from parity.backends.torch.settings import threads_for, torch_settings
 from parity.backends.torch.state import State, copy_in
 from parity.backends.torch.watching import MASKING
 from parity.cases.variates import new_cotangents
@@ -26,7 +26,7 @@ from parity.core.arrays import is_float_tensor, snapshot
 from parity.core.case import Case, Inputs, make_calls
 from parity.core.errors import Refused, pass_on
 from parity.core.flows import Role
-from parity.core.isolation import float32_limits, quietly
+from parity.core.isolation import quietly
 from parity.core.numerics import Half, Precision, is_inexact, is_rounded
 from parity.core.runs import Draw, Kind, Run, Script, Slot, is_statistic
 from parity.core.trees import named_leaves
@@ -66,6 +66,7 @@ class TorchRunner:
                 part.register_forward_pre_hook(functools.partial(self._enter, path), with_kwargs=True, prepend=True)
                 part.register_forward_hook(functools.partial(self._leave, path))
         self.state = State(self.module)
+        self._size = sum(parameter.numel() for parameter in self.module.parameters())
         self.constants: dict[int, dict[bytes, np.ndarray]] = {}  # the port's, as `Functions` takes them
         self.fields: Fields = {}  # of the model output that the latest call returned, if it returned one
         self.computed: Collection[str] = ()  # frozen parameters that the port does not hold, which count as constants
@@ -117,6 +118,7 @@ class TorchRunner:
         operations = Operations(script, case.seed, jitter, capture.where, widens=widens, numbers=functions.numbers)
         functions.call = operations.call
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved(), contextlib.ExitStack() as stack:
+            stack.enter_context(threads_for(self._size + sum(x.size for x in case.arrays().values())))
             stack.callback(self.state.unload, operations.written, spare=not jitter)
             calls, differentiable = self._load(case, precision, jitter, script.half)
             if script.half and script.half.autocast:
@@ -242,29 +244,6 @@ def gradient(leaf: torch.Tensor) -> np.ndarray:
 
 def weighted_sum(value: torch.Tensor, cotangent: np.ndarray) -> torch.Tensor:
     return (value.to_dense() * torch.tensor(cotangent, dtype=value.dtype)).sum().real
-
-
-@contextlib.contextmanager
-def torch_settings(precision: Precision, seed: int) -> Iterator[None]:
-    """Sets torch's default dtype and seed. It turns off oneDNN, which may multiply float32 numbers in bfloat16."""
-    mkldnn, cuda = cast(Any, torch.backends.mkldnn), torch.backends.cuda
-    dtype, random_state, enabled = torch.get_default_dtype(), torch.get_rng_state(), mkldnn.enabled
-    reduces = cuda.fp16_bf16_reduction_math_sdp_allowed()
-    torch.set_default_dtype(getattr(torch, str(precision.carrier)))
-    torch.default_generator.manual_seed(seed)
-    mkldnn.enabled = enabled and precision.is_half
-    # Fused attention rebuilds its weights for the gradient from a rounded log-sum, so large scores make it inexact. In
-    # half precision it keeps its scores in float32, which no port that spells attention out is held to.
-    attention = sdpa_kernel(SDPBackend.MATH) if precision is not Precision.FLOAT32 else contextlib.nullcontext()
-    cuda.allow_fp16_bf16_reduction_math_sdp(True)
-    try:
-        with attention, quietly(), float32_limits(torch), torch.jit.optimized_execution(False):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
-        torch.set_rng_state(random_state)
-        mkldnn.enabled = enabled
-        cuda.allow_fp16_bf16_reduction_math_sdp(reduces)
 
 
 def _outputs(result: Any) -> dict[str, torch.Tensor]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from parity.backends.torch.runner import torch_settings
+from parity.backends.torch.settings import torch_settings
 from parity.core.case import Arrays
 from parity.core.errors import WrongUse, is_ours, pass_on
 from parity.core.numerics import Precision
