@@ -13,7 +13,7 @@ def run() -> Iterator[str]:
     """The eager run is so long that it gets a core of its own, beside the others."""
     yield header("The Informer suite", "CPU time", "Ratio")
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1) as pool:
-        running = pool.submit(suite, "informer", "-p", "no:cacheprovider", without="Compiling")
+        running = pool.submit(suite, "informer", "-p", "no:cacheprovider", trick="Compiling", off=True)
         first, again = (suite("informer", cache=cache).cpu_seconds for _ in range(2))
         eager = running.result().cpu_seconds
     yield row("Run eagerly", duration(eager), "")

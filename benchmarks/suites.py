@@ -1,6 +1,7 @@
 """Runs a model's suite in a process of its own, as it is shipped or without one of the gate's tricks."""
 
 import contextlib
+import pkgutil
 import sys
 import tempfile
 from typing import Any
@@ -19,15 +20,20 @@ TRICKS: dict[str, tuple[str, Any]] = {
 }
 
 
-def suite(model: str, *options: str, cache: str | None = None, without: str = "") -> Outcome:
-    """`parity check`, with an empty cache of compiled programs unless one is given."""
+def suite(model: str, *options: str, cache: str | None = None, trick: str = "", off: bool = False) -> Outcome:
+    """`parity check`, with an empty cache of compiled programs unless one is given.
+
+    To turn a `trick` off, its module is imported early. So it is if the trick stays on, to keep the two runs alike.
+    """
     with tempfile.TemporaryDirectory() as empty:
-        return python("-m", __name__, without, "check", model, "-o", f"cache_dir={cache or empty}", *options)
+        return python("-m", __name__, trick, str(off), "check", model, "-o", f"cache_dir={cache or empty}", *options)
 
 
 if __name__ == "__main__":
-    if trick := sys.argv.pop(1):
-        mock.patch(*TRICKS[trick]).start()  # before the modules that use it are imported
+    name, is_off = sys.argv.pop(1), sys.argv.pop(1) == "True"
+    if name:  # before the modules that use it are imported
+        target, replacement = TRICKS[name]
+        mock.patch(target, replacement if is_off else pkgutil.resolve_name(target)).start()
     from parity.cli import main
 
     main()

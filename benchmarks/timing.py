@@ -47,7 +47,7 @@ def seconds_of(job: Callable[[], object]) -> float:
 
 def duration(seconds: float) -> str:
     """To three figures."""
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+    return f"{float(f'{seconds:.3g}'):,g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
 def _turn(job: Callable[[], object]) -> float:
