@@ -13,7 +13,6 @@ from benchmarks.processes import Outcome, python
 TRICKS: dict[str, tuple[str, Any]] = {
     "Compiling": ("parity.backends.jax.compiling.quick_jit", lambda function: function),
     "Quick compiler options": ("parity.backends.jax.compiling.QUICK_COMPILE", {}),
-    "Plain functions go past the hook": ("parity.backends.torch.dispatch.PLAIN_FUNCTIONS", frozenset()),
     "One thread for a small reference": ("parity.backends.torch.settings.SMALL", 0),
     "Fewer searches for garbage": ("parity.core.isolation.fewer_collections", contextlib.nullcontext),
     "No search for garbage at the end": ("gc.freeze", lambda: None),

@@ -32,13 +32,9 @@ def traces_as(name):
     assert name in [equation.params.get("name") for equation in jax.make_jaxpr(CALLS[name])(KEY).eqns]
 
 
-IN_TORCHS_CORE = (
-    *("_len_torch_dispatch_stack", "_get_dispatch_stack_at", "_pop_torch_dispatch_stack"),
-    *("_push_on_torch_dispatch_stack", "_DisableTorchDispatch", "_is_alias_of"),
-)
 NAMES = {
     "_C": lambda: torch._C.DisableTorchFunction,
-    **{name: lambda name=name: getattr(torch._C, name) for name in IN_TORCHS_CORE},
+    "_DisableTorchDispatch": lambda: torch._C._DisableTorchDispatch,
     "_validate_args": lambda: torch.distributions.Distribution._validate_args,
     "_python_dispatch": dispatch_mode,
     "_should_skip_dynamo": lambda: dispatch_mode()._should_skip_dynamo,

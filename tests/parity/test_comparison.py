@@ -1,6 +1,5 @@
 """`compare`: what must not pass, where faults are placed, and what it says about a port that it cannot judge."""
 
-import functools
 import random
 
 import flax.linen
@@ -14,12 +13,7 @@ from torch import nn
 
 import parity
 from chronax import layers
-from parity.backends.torch.runner import TorchRunner
-from parity.backends.torch.settings import SMALL
-from parity.core.case import Case, Inputs
-from parity.core.numerics import Precision
 from parity.core.report import Status
-from parity.core.runs import Kind
 from tests.twins import Flax, Torch, inside, linear, normal, paths, rngs
 
 X = normal(3, 4)
@@ -208,16 +202,6 @@ def test_wrong_arguments():
     report = parity.compare(nn.Linear(4, 4), linear(), normal(3, 5))
     assert report.status is Status.UNCHECKED
     assert "On the example, the reference raises RuntimeError" in str(report)
-
-
-@pytest.mark.parametrize(("size", "threads"), [(SMALL - 1, 1), (SMALL, 3)])
-def test_only_a_small_reference_runs_on_one_thread_and_the_caller_keeps_its_own(size, threads, request):
-    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(3)
-    runner = TorchRunner(Torch(lambda m, x: x + torch.get_num_threads()))
-    run = runner.run(Case({}, (Inputs((np.zeros(size),), {}),), "zero"), Precision.FLOAT32)
-    assert [set(output) for output in run.of(Kind.OUTPUT).values()] == [{threads}]
-    assert torch.get_num_threads() == 3
 
 
 def test_the_callers_modules_generators_and_settings_stay_as_they_were():

@@ -61,7 +61,7 @@ class Functions(TorchFunctionMode):
         self.numbers: set[float] = set()
         self._jitter = jitter
         self.saw_no_grad = self.tracks_weights = False
-        self.call: Callable[[Any, Any, Any], Any] = lambda func, args, kwargs: pass_on(func, *args, **kwargs)
+        self.around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # for each call
         self.saw_rounded = False  # whether it met a float32 tensor in a float64 run
         self._where, self._replacements, self._originals = where, numbers or {}, originals
         self._wider, self._constants = _WIDER.get(precision, {}), constants or {}
@@ -81,11 +81,8 @@ class Functions(TorchFunctionMode):
         if func in _RMS_NORMS and kwargs.get("eps") is None and (*args[3:], None)[0] is None:
             args, kwargs = args[:3], kwargs | {"eps": _FLOAT32_EPSILON}
         self.saw_no_grad |= not torch.is_grad_enabled()
-        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            with self._autocast():
-                result = self.call(func, args, kwargs)
-        else:
-            result = self.call(func, args, kwargs)
+        with self.around(), self._autocast():
+            result = pass_on(func, *args, **kwargs)
         return self._jitter.after_function(func, args, result) if self._jitter else result
 
     def _argument(self, value: Any, written: Any) -> Any:
@@ -124,7 +121,9 @@ class Functions(TorchFunctionMode):
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         """Autocast for a GPU is made that of the CPU."""
-        dtype = torch.get_autocast_dtype("cpu" if torch.is_autocast_enabled("cpu") else "cuda")
+        if not (device := next(filter(torch.is_autocast_enabled, ("cpu", "cuda")), None)):
+            return contextlib.nullcontext()
+        dtype = torch.get_autocast_dtype(device)
         self.halves.update(filter(None, [Precision.half_named(dtype)]))
         return torch.autocast("cpu", dtype, enabled=self._is_native, cache_enabled=False)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from parity.backends.torch.dispatch import PLAIN_FUNCTIONS, EagerMode, described
+from parity.backends.torch.dispatch import EagerMode, described
 from parity.backends.torch.flow import Recorder
 from parity.backends.torch.jitter import Jitter
 from parity.backends.torch.randomness import Randomness
@@ -51,21 +51,6 @@ class Operations(EagerMode):
         self._repeating = self.randomness.repeating = True
         if self.recorder:
             self.recorder.is_backward = True
-
-    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Calls a function of torch's. The operators of a plain one are seen only if all operators are needed."""
-        needs_all = self._jitter or self.recorder or self.randomness.thresholds.is_watching
-        if needs_all or function not in PLAIN_FUNCTIONS or "out" in kwargs or not self.is_innermost():
-            return pass_on(function, *args, **kwargs)
-        result = self.past(function, args, kwargs)
-        if self.watch and not self._repeating:
-            self.watch.add_function(function, args, result)
-        return result
-
-    def call_inside(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """The same while this mode is not active."""
-        with self:
-            return self.call(function, args, kwargs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operator = described(func)

@@ -116,7 +116,6 @@ class TorchRunner:
         functions.numbers |= self._masking_numbers(case)
         widens = wide and self._has_script
         operations = Operations(script, case.seed, jitter, capture.where, widens=widens, numbers=functions.numbers)
-        functions.call = operations.call
         with torch_settings(precision, case.seed), torch.enable_grad(), keep_saved(), contextlib.ExitStack() as stack:
             stack.enter_context(threads_for(self._size + sum(x.size for x in case.arrays().values())))
             stack.callback(self.state.unload, operations.written, spare=not jitter)
@@ -221,7 +220,7 @@ class TorchRunner:
         operations.repeat()
         is_watched = jitter or operations.recorder
         if not is_watched:  # torch's own derivatives neither draw nor select, and are quicker unwatched
-            functions.call = operations.call_inside
+            functions.around = lambda: operations
         with operations if is_watched else contextlib.nullcontext(), functions, self.around(self._capture.where):
             pass_on(torch.autograd.backward, *start)
 

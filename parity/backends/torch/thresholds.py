@@ -39,10 +39,6 @@ class Thresholds:
         self._found = found
         self._lines: dict[int, _Line] = {}  # by the address of the tensor's memory
 
-    @property
-    def is_watching(self) -> bool:
-        return bool(self._lines)
-
     def watch(self, number: int, tensor: torch.Tensor, slope: float, offset: float) -> None:
         if tensor.numel() and tensor.is_floating_point():
             self._lines[tensor.data_ptr()] = _Line(number, tensor, slope, offset)

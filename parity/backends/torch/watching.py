@@ -23,7 +23,6 @@ _LOSSES = {"nll_loss_forward": 4, "nll_loss2d_forward": 4}  # where the label th
 _BRANCHING = {*_COMPARING, *_BOUNDS, *_CONDITIONS, *_LOSSES, "isnan", "nan_to_num", "tril", "triu"}
 _SOFTMAXES = frozenset({"_softmax", "_safe_softmax", "_log_softmax"})
 _TORCH = Path(torch.__file__).parent
-_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 # Code that masks by a number uses one that is at most this.
 MASKING = -1e4
 
@@ -47,14 +46,6 @@ class Watch:
         if operator is torch.ops.aten._to_copy.default and args[0].is_floating_point() > result.is_floating_point():
             self.operators.add("trunc")
         self.work += result.numel() if isinstance(result, torch.Tensor) and not operator.is_view else 0
-
-    def add_function(self, function: Any, args: Sequence[Any], result: Any) -> None:
-        """A function whose operators were not shown counts as one operator."""
-        self.operators.add(function.__name__)
-        is_tensor = isinstance(result, torch.Tensor)
-        if not (is_tensor and args and isinstance(args[0], torch.Tensor) and _is_alias_of(args[0], result)):
-            self.steps += 1
-            self.work += result.numel() if is_tensor else 0
 
 
 class MaskedRows:
