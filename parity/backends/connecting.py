@@ -24,6 +24,7 @@ from parity.core.backend import Backend
 from parity.core.case import Inputs
 from parity.core.correspondence import Correspondence, ValueMap, WeightMap
 from parity.core.errors import PortError, Unfit, blaming_user, pass_on
+from parity.core.memory import make_room
 from parity.core.numerics import Half, Precision
 from parity.core.reference import Description
 from parity.core.report import Fault
@@ -141,16 +142,19 @@ class _Port:
 
     def _converted(self, convert: Callable[..., Any]) -> _Link:
         reference, converter = self._reference, Converter(convert, self._port)
-        weights = converter.weights(state_for(reference.weights, reference.aliases, Precision.FLOAT32))
-        converter.check(weights, self._initial() if self.style is Style.LINEN else self._held)
-        adapter = self._adapter(weights := hollow(weights))
+
+        def weights_in(precision: Precision | Half) -> Any:
+            make_room(reference.weights)
+            return converter.weights(state_for(reference.weights, reference.aliases, precision))
+
+        converter.check(weights_in(Precision.FLOAT32), self._initial() if self.style is Style.LINEN else self._held)
         transfer = Conversion(converter, reference.weights, reference.aliases, self._settings.gradients)
 
         @functools.cache
-        def in_half(half: Half) -> Adapter:
-            return self._adapter(hollow(converter.weights(state_for(reference.weights, reference.aliases, half))))
+        def adapter_in(precision: Precision | Half) -> Adapter:
+            return self._adapter(hollow(weights_in(precision), transfer.sources))
 
-        return _Link(adapter, transfer, in_half=in_half)
+        return _Link(adapter_in(Precision.FLOAT32), transfer, in_half=adapter_in)
 
     def _by_names(self) -> _Link:
         if self.style is Style.NNX:

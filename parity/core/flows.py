@@ -1,5 +1,6 @@
 """A flow: every value that one side computes in a run, and the operations between them."""
 
+import weakref
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import NamedTuple
@@ -39,9 +40,14 @@ class Value:
     role: Role
     keys: tuple[str, ...] = ()
     rounded: frozenset[str] = frozenset()
-    maker: "Operation | None" = field(default=None, repr=False)
     narrow: bool = False
     gradient: np.ndarray | None = field(default=None, repr=False)
+    _maker: "weakref.ref[Operation] | None" = field(default=None, repr=False)
+
+    @property
+    def maker(self) -> "Operation | None":
+        """The operation that gave it, for as long as its flow is kept. So a flow is freed as soon as it is dropped."""
+        return self._maker() if self._maker else None
 
     @property
     def elements(self) -> np.ndarray:
@@ -76,7 +82,7 @@ class Operation:
 
     def __post_init__(self) -> None:
         for result in self.results:
-            result.maker = result.maker or self
+            result._maker = result._maker or weakref.ref(self)
 
     @property
     def activations(self) -> list[Value]:

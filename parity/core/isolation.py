@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from parity.core.memory import Remade
+from parity.core.memory import Remade, Spare
 
 # torch's default dtype and the global generators belong to the whole process, so checks take turns.
 _TURN = threading.RLock()
@@ -31,6 +31,7 @@ def isolated(seed: int = 0) -> Iterator[None]:
                 yield
         finally:
             Remade.forget_all()
+            Spare.empty_large()
             random.setstate(states[0])
             np.random.set_state(states[1])
             torch.set_rng_state(states[2])

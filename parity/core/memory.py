@@ -42,7 +42,7 @@ def is_large(weights: Mapping[str, np.ndarray]) -> bool:
     return sum(value.nbytes for value in weights.values()) > _SMALL
 
 
-def _release() -> None:
+def release() -> None:
     """Gives back the memory that is no longer used. glibc would keep it in pieces that fit nothing else."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
@@ -62,19 +62,30 @@ class Spare(dict[Any, Any]):
     def __init__(self) -> None:
         super().__init__()
         self.weights: Mapping[str, np.ndarray] | None = None
+        self._is_large = False
         self._all[:] = [*(each for each in self._all if each() is not None), weakref.ref(self)]
 
     def turn_to(self, weights: Mapping[str, np.ndarray], *, alone: bool) -> None:
         """Empties this cache for `weights`. Large ones empty those for other weights too; or all, if `alone`."""
-        others = (each() for each in self._all) if is_large(weights) else ()
+        self._is_large = is_large(weights)
+        others = (each() for each in self._all) if self._is_large else ()
         caches = [self, *(each for each in others if each is not None and (alone or each.weights is not weights))]
         is_worth_it = any(caches) or self.weights is None
         for cache in caches:
             cache.clear()
             cache.weights = None
         self.weights = weights
-        if is_worth_it and is_large(weights):
-            _release()
+        if is_worth_it and self._is_large:
+            release()
+
+    @classmethod
+    def empty_large(cls) -> None:
+        """At the end of a check. Python would only free them when it next collects its garbage."""
+        caches = [cache for each in cls._all if (cache := each()) and cache._is_large]
+        for cache in caches:
+            cache.clear()
+        if caches:
+            release()
 
 
 class Remade(Mapping[str, np.ndarray]):

@@ -95,6 +95,12 @@ class Expected:
         other.exact = dataclasses.replace(self.exact, cotangents=[])
         return other
 
+    def drop_gradients(self) -> None:
+        """Frees their memory. From now on this is the answer to the case without gradients."""
+        self.case = dataclasses.replace(self.case, gradients=False)
+        self.exact.drop_gradients()
+        self.rough.drop_gradients()
+
     def is_smooth(self, slot: Slot, spread: float, precision: Precision) -> bool:
         """Whether jitter that moves a tensor by `spread` shows rounding, and not a jump."""
         inputs = [x for name, x in self.case.arrays().items() if name not in self.case.discrete]

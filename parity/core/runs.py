@@ -173,6 +173,11 @@ class Run:
         """All that a caller sees: the outputs, the state and the gradients."""
         return {slot: value for slot, value in self.tensors.items() if slot.kind is not Kind.LAYER}
 
+    def drop_gradients(self) -> None:
+        for slot in [slot for slot in self.tensors if slot.kind.is_gradient]:
+            del self.tensors[slot]
+        self.cotangents = []
+
     def script(self) -> Script:
         """Makes another run repeat this one's draws, selections and cotangents."""
         variates = [draw.variate for draw in self.draws]

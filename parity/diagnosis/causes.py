@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from parity.cases.depths import Check
 from parity.core.backend import Ability, Backend
 from parity.core.case import Case
 from parity.core.errors import Refused, is_ours, own_failure, summarize
+from parity.core.memory import is_large
 from parity.core.numerics import Precision
 from parity.core.report import Fault
 from parity.core.runs import Kind, owner_of
@@ -114,13 +116,15 @@ class _Search:
         """An edit that mends one tensor of the module and leaves another wrong is kept, and the search goes on."""
         for edit in self._promising(made, outcome):
             edits = [*made, edit]
+            after = None  # it holds gradients, which take as much memory as the weights
             after = self._outcome(edits, self._case)
             if not after or not all(map(self._is_known, after.faults)):
                 continue
             if not (left := self._left(after)):
+                error, after = after.error, None
                 if self._holds_elsewhere(edits):
                     self.number = _number_in(edits)
-                    return _claim(edits, after.error)
+                    return _claim(edits, error)
                 continue
             is_progress = left.difference and len(edits) < _MOST_EDITS and _sign(left) != _sign(self._left(outcome))
             if is_progress and (cause := self._mend(edits, after)):
@@ -131,14 +135,20 @@ class _Search:
         """The edits that mend the tensor which shows the fault, and those to draws, which only a proof can try."""
         if not (fault := self._left(outcome)):
             return
-        forced, found = _local(outcome.judge, outcome.verdict), fault.difference
-        if found and found.slot.kind is Kind.LAYER_INPUT:
-            with contextlib.suppress(Refused):
-                forced.differences()  # which settles how arguments are paired
+        found = fault.difference
+
+        @functools.cache
+        def local() -> Forced | Healed:
+            forced = _local(outcome.judge, outcome.verdict)
+            if found and found.slot.kind is Kind.LAYER_INPUT:
+                with contextlib.suppress(Refused):
+                    forced.differences()  # which settles how arguments are paired
+            return forced
 
         def residual(edit: Edit) -> np.ndarray | None:
             assert found
             self._runs += 1
+            forced = local()
             try:
                 with applied(self._runner, [*made, edit]):
                     pair = forced.pair(found.slot)
@@ -147,7 +157,7 @@ class _Search:
             return np.nan_to_num(pair[0]) - np.nan_to_num(pair[1]) if pair and np.isfinite(distance(*pair)) else None
 
         tried = {(edit.what, edit.modules) for edit in made}
-        for edit in self._candidates(fault, forced.paths, outcome):
+        for edit in self._candidates(fault, local().paths, outcome):
             if (edit.what, edit.modules) in tried:
                 continue
             if self._runs >= self._most_runs:
@@ -158,7 +168,10 @@ class _Search:
                 yield from [edit] if edit.flaw in _DRAWING else []
             elif found.slot.kind.is_gradient == (edit.flaw is Flaw.GRADIENT):
                 fitted, rest = fit(edit, found, residual)
-                yield from [fitted] if rest <= min(_NEAR * found.allowance, _REST * found.error) else []
+                if rest <= min(_NEAR * found.allowance, _REST * found.error):
+                    if is_large(self._case.weights):  # it holds both sides' weights, and the proof draws others
+                        local.cache_clear()
+                    yield fitted
 
     def _candidates(self, fault: Fault, compared: Container[str], outcome: Outcome) -> list[Edit]:
         """The edits in the fault's module. Without names that is less sure, so those in the module around it follow."""
@@ -188,7 +201,10 @@ class _Search:
         cases = self._judge.sides.cases
         assert cases
         others = (cases.like(self._case, probe, self._case.seed + n) for n, probe in enumerate(_OTHER_PROBES, 1))
-        return not any(outcome and self._left(outcome) for outcome in (self._outcome(edits, case) for case in others))
+        return not any(self._is_left(edits, case) for case in others)
+
+    def _is_left(self, edits: list[Edit], case: Case) -> bool:
+        return bool((outcome := self._outcome(edits, case)) and self._left(outcome))
 
     def _outcome(self, edits: list[Edit], case: Case, port: Backend | None = None) -> Outcome | None:
         """`None` unless the case can be judged where the fault is."""

@@ -58,8 +58,8 @@ class Healed:
         self._script = dataclasses.replace(
             verdict.script, flow="all", cotangents=verdict.script.cotangents if backward else ()
         )
-        self._theirs = verdict.expected.flow("all", gradients=backward) or Flow()
         self._plain = self._run({}) or Flow()
+        self._theirs = verdict.expected.flow("all", gradients=backward) or Flow()
         self.possible = bool(self._plain.operations and self._theirs.operations)
         low, high = _TOLERANCE.get(verdict.numerics.standard, _ROUGH)
         share = max((d.error / d.scale for d in verdict.mismatches if d.scale), default=1)

@@ -61,7 +61,7 @@ class Twinning:
 
     def __init__(self, reference: Catalogued, port: Flow, healed: Collection[Value] = ()) -> None:
         self.reference, self.port, self._healed = reference, port, healed
-        self.twins = functools.cache(self._find_twins)
+        self._twins: dict[tuple[Value, bool], list[Value]] = {}
         self._cleared: set[Value] = set()
         whole: set[Value] = set()  # those that are cleared in all their elements, and not by a part that is cut out
         for operation in reversed(port.operations):
@@ -74,6 +74,11 @@ class Twinning:
                 self._cleared.update(fed)
                 whole.update(fed if not operation.moves or (is_whole and operation.name not in _CUTTING) else ())
         self._firsts = self._first_left()
+
+    def twins(self, value: Value, scaled: bool) -> list[Value]:
+        if (value, scaled) not in self._twins:
+            self._twins[value, scaled] = self._find_twins(value, scaled)
+        return self._twins[value, scaled]
 
     def is_cleared(self, operation: Operation) -> bool:
         return not self._cleared.isdisjoint(operation.results)

@@ -63,13 +63,16 @@ class Conversion(Transfer):
             self.notes()
 
     def forward(self, weights: Arrays, precision: Precision | Half | None = None) -> Leaves:
+        kind = self.computes_in(weights, precision) if precision is Precision.FLOAT64 else precision
+        make_room(weights)
+        return self._convert(state_for(weights, self._aliases, kind or Precision.FLOAT64))
+
+    def computes_in(self, weights: Arrays, precision: Precision) -> Precision:
         """Large weights that it only moves are converted in float32, for the same numbers in half the memory."""
         is_exact = (
             not self._computed and is_large(weights) and all(x.itemsize <= 4 for x in weights.values() if is_inexact(x))
         )
-        kind = Precision.FLOAT32 if is_exact and precision is Precision.FLOAT64 else precision
-        make_room(weights)
-        return self._convert(state_for(weights, self._aliases, kind or Precision.FLOAT64))
+        return Precision.FLOAT32 if is_exact else precision
 
     def backward(self, values: Leaves) -> Arrays:
         found: dict[str, np.ndarray] = {}

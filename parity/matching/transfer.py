@@ -22,6 +22,10 @@ class Transfer:
         """The port's tensors for this state dict, computed for a run in `precision`."""
         return {}
 
+    def computes_in(self, weights: Arrays, precision: Precision) -> Precision:
+        """The lowest precision for which `forward` gives the same numbers as for this one."""
+        return Precision.FLOAT32
+
     def backward(self, values: Leaves) -> Arrays:
         """The reference's tensors that some of the port's determine."""
         return {}

@@ -13,6 +13,7 @@ from parity.cases.probes import TYING
 from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
 from parity.core.errors import Refused, Unfit, WrongUse, is_ours, own_failure, summarize
+from parity.core.memory import is_large
 from parity.core.numerics import FLOAT64, Precision
 from parity.core.reference import Expected
 from parity.core.report import Fault, LayerResult, Report, Unreached
@@ -64,6 +65,7 @@ class Session:
         self.refusals: Sequence[tuple[Case, str]] = ()
         self.coverage = Coverage()
         self.is_over = False  # whether a fault makes all further cases pointless
+        self._is_values_only = False  # whether a large port's values have been found to differ
         self._diagnosis, self._tally = diagnosis, Tally()
         self._notes: dict[str, None] = {}
         self._fields: dict[str, Any] = {}
@@ -81,8 +83,9 @@ class Session:
         with self.guard():
             for trial in () if self.is_over else trials:
                 verdicts = ()  # they hold gradients, which take as much memory as the weights
+                case = dataclasses.replace(trial.case, gradients=False) if self._is_values_only else trial.case
                 try:
-                    verdicts = self._examine(judge, judge.expect(trial.case), trial)
+                    verdicts = self._examine(judge, judge.expect(case), trial)
                 except Refused as refusal:
                     self._refuse(trial, str(refusal))
                     if trial.if_refused is IfRefused.UNCHECKED:
@@ -166,6 +169,10 @@ class Session:
                 self.add_faults([less_precise(verdict)])
                 self.is_over = True
                 return ()
+            if _has_no_use_for_gradients(judge, verdict):
+                self._is_values_only, verdict = True, verdict.dropping_gradients()
+                expected.drop_gradients()
+                self.note("The values differ and the model is large, so from there on gradients were left out.")
             if (verdict.mismatches or verdict.cancelled) and self._calibrate(judge, expected.case):
                 verdict = judge.verdict(expected, check, final=final)
             verdicts.append(self._taken(judge, verdict, final))
@@ -225,6 +232,13 @@ class Session:
             self.cannot_check(f"In {trial.case}, {reason}")
         else:
             self._tally.add_refusal(reason, trial.case.mode, counts=trial.if_refused is IfRefused.SET_ASIDE)
+
+
+def _has_no_use_for_gradients(judge: Judge, verdict: Verdict) -> bool:
+    """To locate a fault in a large port's results with its gradients would take twice the memory of a pass."""
+    is_wrong = any(found.slot.kind in (Kind.OUTPUT, Kind.STATE) for found in verdict.mismatches)
+    case = verdict.expected.case
+    return is_wrong and case.gradients and bool(judge.sides.reference.runner) and is_large(case.weights)
 
 
 def _advice(case: Case) -> str | None:

@@ -51,6 +51,13 @@ class Verdict:
     def but(self, **changes: Any) -> "Verdict":
         return dataclasses.replace(self, **changes)
 
+    def dropping_gradients(self) -> "Verdict":
+        """The verdict on values alone. The two sides' runs lose their gradients for good."""
+        self.expected.drop_gradients()
+        self.run.drop_gradients()
+        values = tuple(d for d in self.differences if not d.slot.kind.is_gradient)
+        return self.but(differences=values, script=dataclasses.replace(self.script, cotangents=()))
+
     def noting(self, *notes: str) -> "Verdict":
         return self.but(notes=(*self.notes, *notes))
 

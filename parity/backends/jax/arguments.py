@@ -7,10 +7,11 @@ import jax
 import numpy as np
 
 from parity.backends.jax.adapter import Adapter, Path
+from parity.backends.jax.compact import Compact
 from parity.core.backend import Narrowing
 from parity.core.case import Arrays, Case
 from parity.core.flows import Role, Value
-from parity.core.memory import Spare
+from parity.core.memory import Spare, is_large
 from parity.core.numerics import Half, Numerics, Precision, is_inexact, is_rounded
 from parity.core.runs import owner_of
 from parity.core.words import dotted
@@ -29,12 +30,7 @@ class Arguments:
 
     def of(self, case: Case, numerics: Numerics) -> list[Any]:
         precision, half = numerics.precision.carrier, numerics.half
-        key = precision, half, numerics.device
-        if self._moved.weights is not case.weights or key not in self._moved:
-            self._moved.turn_to(case.weights, alone=True)
-            variables = self._variables(case.weights, precision, half)
-            self._moved.weights, self._moved[key] = case.weights, variables
-        values = {**self._moved[key], **{path: precision.cast(x) for path, x in case.carried.items()}}
+        values = self._variables(case.weights, numerics) | {p: precision.cast(x) for p, x in case.carried.items()}
         inputs = ((half.of_input(name) if half else precision).cast(x) for name, x in case.arrays().items())
         return [*(values[path] for path in self._adapter.values), *inputs, jax.random.key(0)]
 
@@ -66,19 +62,36 @@ class Arguments:
             return Value(None, Role.WEIGHT)
         return Value(None, Role.CONSTANT, rounded=frozenset([dotted(path)] if is_rounded(value) else ()))
 
-    def _variables(self, weights: Arrays, precision: Precision, half: Half | None) -> dict[Path, Any]:
-        """In half precision, each has the type that the converter gives it, or that the port holds it in."""
-        moved = dict(self._transfer.forward(weights, half or precision))
+    def _variables(self, weights: Arrays, numerics: Numerics) -> dict[Path, Any]:
+        """The float32 and the float64 run share one copy of large weights, if it has the same numbers for both."""
+        precision, half = numerics.precision.carrier, numerics.half
+        is_shared = not half and is_large(weights)
+        source = half or (self._transfer.computes_in(weights, precision) if is_shared else precision)
+        key = source, precision if half else None, numerics.device
+        if self._moved.weights is not weights or key not in self._moved:
+            self._moved.turn_to(weights, alone=True)
+            moved = dict(self._transfer.forward(weights, source))
+            variables = {}
+            for path, own in self._adapter.values.items():
+                value = moved.pop(path, own)
+                variables[path] = _placed(value if is_shared else self._typed(path, value, precision, half))
+            self._moved.weights, self._moved[key] = weights, variables
+        variables = self._moved[key]
+        return {path: self._shared(path, x, precision) for path, x in variables.items()} if is_shared else variables
 
-        def typed(path: Path, own: Any) -> Any:
-            value = moved.pop(path, own)
-            if not is_inexact(value) or not half:
-                return precision.cast(value)
-            if half.imposed and path in self._transfer.sources and not (self.uses_half or self._is_converted):
-                return half.precision.cast(value)
-            return (Precision.half_named((value if self._is_converted else own).dtype) or precision).cast(value)
+    def _typed(self, path: Path, value: Any, precision: Precision, half: Half | None) -> Any:
+        """In half precision, it has the type that the converter gives it, or that the port holds it in."""
+        if not is_inexact(value) or not half:
+            return precision.cast(value)
+        if half.imposed and path in self._transfer.sources and not (self.uses_half or self._is_converted):
+            return half.precision.cast(value)
+        own = value if self._is_converted else self._adapter.values[path]
+        return (Precision.half_named(own.dtype) or precision).cast(value)
 
-        return {path: _placed(typed(path, own)) for path, own in self._adapter.values.items()}
+    def _shared(self, path: Path, value: Any, precision: Precision) -> Any:
+        if not (isinstance(value, jax.Array) and value.size > _LARGE and value.dtype == np.float32):
+            return precision.cast(value)
+        return Compact(value) if precision is Precision.FLOAT64 else value
 
 
 def _placed(value: Any) -> Any:

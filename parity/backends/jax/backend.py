@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from parity.backends.jax.adapter import Adapter, Path
 from parity.backends.jax.arguments import Arguments
-from parity.backends.jax.compiling import quick_jit
+from parity.backends.jax.compact import compact_size
+from parity.backends.jax.compiling import lean_jit, quick_jit
 from parity.backends.jax.execution import Executable, Results
 from parity.backends.jax.flow import FlowExecutable
 from parity.backends.jax.optimiser import optax_horizon, optax_steps
@@ -19,11 +21,11 @@ from parity.backends.jax.tracing import Trace
 from parity.core.arrays import snapshot
 from parity.core.backend import Ability, Backend, Builds, Survey
 from parity.core.branches import Ways, add_ways
-from parity.core.case import Arrays, Case, Inputs
+from parity.core.case import SHAPES, Arrays, Case, Inputs
 from parity.core.errors import PortError, blaming_user
 from parity.core.flows import Flow, Value
 from parity.core.isolation import quietly
-from parity.core.memory import make_room
+from parity.core.memory import is_large, make_room, release
 from parity.core.numerics import FLOAT64, Half, Numerics, Precision, is_inexact
 from parity.core.runs import COTANGENT_OF, Kind, Run, Script, Slot, is_statistic
 from parity.matching.transfer import Transfer
@@ -58,6 +60,7 @@ class JaxBackend(Backend):
         self._paths = list(adapter.values)
         self._traces: dict[Any, Trace] = {}
         self._executables: dict[Any, Any] = {}
+        self._resized: Any = None  # the key of the latest trace of a large port for another shape
 
     def survey(self, case: Case, numerics: Numerics) -> Survey:
         with _settings(numerics):
@@ -70,12 +73,15 @@ class JaxBackend(Backend):
             wrt, cotangents = self._differentiable(case), list(script.cotangents)
             # Where only values are wanted, a program that also gives gradients is used if it is compiled already.
             is_spare = not cotangents and self._key(trace, list(wrt), script) in self._executables and bool(wrt)
+            is_spare = is_spare and not is_large(case.weights)
             if is_spare:
                 cotangents = [np.zeros(shape, np.float32) for shape in trace.survey.outputs.values()]
-            executable = self._executable(trace, list(wrt) if cotangents else [], script, precision)
+            arguments, used = self._arguments.of(case, numerics), list(wrt) if cotangents else []
+            is_new = self._key(trace, used, script) not in self._executables
+            executable = self._executable(trace, used, script, precision, arguments)
             variates = [None if variate is None else precision.cast(variate) for variate in script.variates]
-            arguments = self._arguments.of(case, numerics)
-            results = executable(arguments, variates, list(script.imposed), list(map(precision.cast, cotangents)))
+            with _releasing(is_new and is_large(case.weights)):
+                results = executable(arguments, variates, list(script.imposed), list(map(precision.cast, cotangents)))
         del arguments
         if cotangents:  # the gradients are about to be copied
             make_room(case.weights)
@@ -162,6 +168,8 @@ class JaxBackend(Backend):
         types = numerics.precision, numerics.half, numerics.pinned, jax.enable_x64.value
         key = (*types, train, tree, case.passed_back, *shapes)
         if key not in self._traces:
+            if case.varied == (SHAPES,) and is_large(case.weights):
+                self._keep_only_resized(key)
             adapter = self._adapter
             if numerics.half and self._in_half:
                 adapter = copy.copy(self._in_half(numerics.half))
@@ -173,18 +181,29 @@ class JaxBackend(Backend):
             self._arguments.uses_half |= bool(trace.survey.halves) and not numerics.half
         return self._traces[key]
 
+    def _keep_only_resized(self, key: Any) -> None:
+        """Each other shape serves one case, and its programs would take tens of megabytes to the end of the check."""
+        trace, self._resized = self._traces.pop(self._resized, None), key
+        for name in [name for name in self._executables if name[0] is trace]:
+            del self._executables[name]
+
     def _key(self, trace: Trace, wrt: list[int], script: Script) -> Any:
         return trace, trace.program(script.inner, script.numbers), script.inner, script.unfused, *wrt
 
-    def _executable(self, trace: Trace, wrt: list[int], script: Script, precision: Precision) -> Executable:
+    def _executable(
+        self, trace: Trace, wrt: list[int], script: Script, precision: Precision, arguments: Sequence[Any]
+    ) -> Executable:
         program, key = trace.program(script.inner, script.numbers), self._key(trace, wrt, script)
         if key not in self._executables:
             is_unrolled = program and program is not trace.program(False, script.numbers)
+            is_long = program and program.work() >= _LARGE
             jit: Callable[[Any], Any] = quick_jit
             if script.unfused or (program and is_unrolled and len(program.steps) > _MOST_STEPS_TO_LOCATE):
                 jit = _unchanged
-            elif (self._optimise and precision is Precision.FLOAT32) or (program and program.work() >= _LARGE):
+            elif self._optimise and precision is Precision.FLOAT32:
                 jit = jax.jit
+            elif is_long or compact_size(arguments):
+                jit = functools.partial(lean_jit, quick=not is_long)
             self._executables[key] = Executable(trace, program, wrt, script.inner, jit)
         return self._executables[key]
 
@@ -228,6 +247,16 @@ class JaxBackend(Backend):
 
 def _unchanged(function: Any) -> Any:
     return function
+
+
+@contextlib.contextmanager
+def _releasing(is_worth_it: bool) -> Iterator[None]:
+    """The compiler works on threads of its own, which cannot use the memory that this one has freed, nor it theirs."""
+    if is_worth_it:
+        release()
+    yield
+    if is_worth_it:
+        release()
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Compiles a function that runs only a few times."""
+"""Compiles the harness's programs, which run only a few times."""
 
 import functools
 from collections.abc import Callable
@@ -14,22 +14,29 @@ _FOR_CPU = {
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 QUICK_COMPILE: dict[str, dict[str, Any]] = {"cpu": _FOR_CPU, "gpu": {"xla_gpu_autotune_level": 0}}
+# By itself, XLA on a CPU would widen all the weights at the start, and hold them all.
+LEAST_MEMORY: dict[str, dict[str, Any]] = {"cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}}
 
 
 def quick_jit(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=_known_options(jax.default_backend()))
+    return _jit(function, QUICK_COMPILE)
+
+
+def lean_jit(function: Callable[..., Any], *, quick: bool = False) -> Any:
+    """For a large program. Its steps are put in the order that takes the least memory."""
+    return _jit(function, LEAST_MEMORY, QUICK_COMPILE if quick else {})
+
+
+def _jit(function: Callable[..., Any], *by_platform: dict[str, dict[str, Any]]) -> Any:
+    options = (option for each in by_platform for option in each.get(jax.default_backend(), {}).items())
+    return jax.jit(function, compiler_options={name: value for name, value in options if _is_known(name, value)})
 
 
 @functools.cache
-def _known_options(platform: str) -> dict[str, Any]:
+def _is_known(name: str, value: Any) -> bool:
     """XLA retires options from release to release, and refuses one that it does not know."""
-    empty, options = jax.jit(lambda: ()).lower(), QUICK_COMPILE.get(platform, {})
-
-    def is_known(name: str) -> bool:
-        try:
-            empty.compile({name: options[name]})
-        except jax.errors.JaxRuntimeError:
-            return False
-        return True
-
-    return {name: value for name, value in options.items() if is_known(name)}
+    try:
+        jax.jit(lambda: ()).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

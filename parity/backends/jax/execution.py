@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from parity.backends.jax.compact import expanded
 from parity.backends.jax.program import Program
 from parity.backends.jax.randomness import is_key
 from parity.backends.jax.taps import CALL, read_label
@@ -51,6 +52,8 @@ class Executable:
         return jax.tree.map(np.asarray, self._compiled(args, variates, imposed, cotangents))
 
     def _execute(self, args: list[Any], variates: list[Any], imposed: list[Any], cotangents: list[Any]) -> Results:
+        args = list(map(expanded, args))
+
         def forward(changed: Mapping[int, Any], shifts: Mapping[int, Any]) -> Results:
             return self._forward([changed.get(n, arg) for n, arg in enumerate(args)], variates, imposed, shifts)
 

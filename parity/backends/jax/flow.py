@@ -1,6 +1,6 @@
 """Runs a program so that it returns every value, and can go on with other values in the place of some."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from parity.backends.jax import casts
-from parity.backends.jax.compiling import quick_jit
+from parity.backends.jax.compact import expanded, held
+from parity.backends.jax.compiling import lean_jit
 from parity.backends.jax.program import Program, Step
 from parity.backends.jax.randomness import is_key
 from parity.backends.jax.taps import read_label
@@ -20,6 +21,15 @@ _MOVING = {"reshape", "transpose", "broadcast_in_dim", "squeeze", "expand_dims",
 _MOVING |= {"concatenate", "stack", "unstack", "rev", "pad", "tile", "copy", "copy_p", "convert_element_type", "name"}
 _MOVING |= {"stop_gradient", "device_put", "sharding_constraint", "optimization_barrier", "dynamic_update_slice"}
 _LARGE_WEIGHT = 2**16
+# What NumPy does to a weight without a copy, given the equation's parameters.
+_VIEWS: dict[str, Callable[[np.ndarray, Mapping[str, Any]], np.ndarray]] = {
+    "transpose": lambda x, given: x.transpose(given["permutation"]),
+    "reshape": lambda x, given: x.transpose(given["dimensions"] or range(x.ndim)).reshape(given["new_sizes"]),
+    "squeeze": lambda x, given: x.squeeze(given["dimensions"]),
+    "slice": lambda x, given: x[
+        tuple(map(slice, given["start_indices"], given["limit_indices"], given["strides"] or [1] * x.ndim))
+    ],
+}
 
 
 class FlowExecutable:
@@ -37,9 +47,12 @@ class FlowExecutable:
         roles = {number: value.role for number, value in self._build({}).items()}
         avals = {n: v.aval for step in self._steps for n, v in zip(step.outputs, step.equation.outvars, strict=True)}
         used = {n for step in self._steps if roles[step.outputs[0]].is_activation for n in step.inputs}
+        self._views = self._views_of({n for n in program.inputs if roles[n] is Role.WEIGHT})
+        viewed = {step.outputs[0] for step in self._views}
         self._wanted = [
             number
             for number, aval in avals.items()
+            if number not in viewed
             if hasattr(aval, "dtype") and not is_key(aval) and not (constants_only and roles[number])
             if roles[number] is not Role.WEIGHT or number in used or aval.size <= _LARGE_WEIGHT
         ]
@@ -47,7 +60,7 @@ class FlowExecutable:
         weighted = {n for s in self._steps if any(roles[n] is Role.WEIGHT for n in s.inputs) for n in s.inputs}
         self._shapes = {number: avals[number].shape for number in floats}
         self._anchors = [number for number in floats if number in weighted]
-        self._compiled = quick_jit(self._execute)
+        self._compiled = lean_jit(self._execute, quick=True)
         self._numbers: dict[Value, int] = {}
 
     def __call__(
@@ -57,8 +70,11 @@ class FlowExecutable:
         given = {self._numbers[value]: array for value, array in replaced.items() if value in self._numbers}
         others = {n: (n in given, np.asarray(given.get(n, np.zeros(self._shapes[n])), float)) for n in self._anchors}
         arrays, gradients = jax.tree.map(np.asarray, self._compiled(args, *script, others, cotangents))
-        arrays |= {n: np.asarray(x) for n, x in zip(self._program.inputs, args, strict=True) if not is_key(x)}
+        given_arrays = zip(self._program.inputs, map(held, args), strict=True)
+        arrays |= {n: np.asarray(x) for n, x in given_arrays if not is_key(x)}
         arrays = {number: snapshot(x) if x.itemsize < 4 else x for number, x in arrays.items()}
+        for step in self._views:
+            arrays[step.outputs[0]] = _VIEWS[step.equation.primitive.name](arrays[step.inputs[0]], step.equation.params)
         values = self._build(arrays, flow := Flow())
         for number, gradient in gradients.items():
             values[number].gradient = gradient
@@ -66,6 +82,16 @@ class FlowExecutable:
         results = [values.get(number) or Value(None, Role.CONSTANT) for number in self._program.outputs]
         flow.outputs, flow.state = dict(zip(self._outputs, results, strict=False)), results[len(self._outputs) :]
         return flow
+
+    def _views_of(self, weights: set[int]) -> list[Step]:
+        """The steps that only rearrange one of these large weights. The program need not return a copy of those."""
+        found = []
+        for step in self._steps:
+            is_view = step.equation.primitive.name in _VIEWS and step.inputs[0] in weights
+            if is_view and step.equation.outvars[0].aval.size > _LARGE_WEIGHT:
+                found.append(step)
+                weights.add(step.outputs[0])
+        return found
 
     def _build(self, arrays: Mapping[int, np.ndarray], flow: Flow | None = None) -> dict[int, Value]:
         values = {n: Value(arrays.get(n, v.array), v.role, rounded=v.rounded) for n, v in self._starts.items()}
@@ -89,6 +115,8 @@ class FlowExecutable:
         return values
 
     def _execute(self, args: list[Any], variates: list[Any], imposed: list[Any], others: Any, cotangents: Any) -> Any:
+        args = list(map(expanded, args))
+
         def loss(shifts: Mapping[int, Any]) -> tuple[Any, dict[int, Any]]:
             seen = {}
 

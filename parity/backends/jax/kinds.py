@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -21,7 +21,7 @@ from parity.core.case import Inputs
 from parity.core.errors import Unfit, blaming_user, pass_on, summarize
 from parity.core.words import dotted, some
 
-_LARGE = 2**20
+_LARGE = 2**14  # elements
 
 
 class Style(StrEnum):
@@ -57,12 +57,12 @@ def adapter_for(port: Any, weights: Any, names: Mapping[Path, str], how: Convent
     return function_adapter(port, weights, how)
 
 
-def hollow(weights: Any) -> Any:
-    """What a converter returned, with its large arrays made to take no memory. Each case converts them anew."""
+def hollow(weights: Any, filled: Container[Path]) -> Any:
+    """What a converter returned, with its large `filled` arrays made to take no memory. Each case converts them."""
+    large = {id(leaf) for path, leaf in _leaves(weights).items() if path in filled and leaf.size > _LARGE}
 
     def emptied(leaf: Any) -> Any:
-        is_large = isinstance(leaf, jax.Array | np.ndarray) and leaf.size > _LARGE and not is_key(leaf)
-        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if is_large else leaf
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if id(leaf) in large else leaf
 
     if not isinstance(weights, nnx.Module):
         return jax.tree.map(emptied, weights)

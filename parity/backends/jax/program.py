@@ -13,6 +13,7 @@ from jax.extend import core
 
 from parity.backends.jax import casts
 from parity.backends.jax.branches import is_jitted_branch, observe, written_at
+from parity.backends.jax.compact import expanded
 from parity.backends.jax.equations import (
     impose,
     is_draw,
@@ -192,8 +193,9 @@ class Program:
         """The values of some variables, computing only what they depend on."""
         values = self.constants | dict(zip(self.inputs, args, strict=False))
         for step in self.needed_for(numbers):
-            values.update(zip(step.outputs, _bind(step.equation, [values[n] for n in step.inputs]), strict=True))
-        return [values[number] for number in numbers]
+            results = _bind(step.equation, [expanded(values[n]) for n in step.inputs])
+            values.update(zip(step.outputs, results, strict=True))
+        return [expanded(values[number]) for number in numbers]
 
     def _equations(self) -> Iterator[Any]:
         return (equation for step in self.steps for equation in within(step.equation))

@@ -13,6 +13,7 @@ import numpy as np
 from parity.backends import generators
 from parity.backends.jax import casts, taps
 from parity.backends.jax.adapter import Adapter
+from parity.backends.jax.compact import abstract, expanded
 from parity.backends.jax.keys import reused_keys
 from parity.backends.jax.program import LONGEST_LOOP, Program, Step
 from parity.backends.jax.randomness import sampler_of
@@ -73,7 +74,7 @@ class Trace:
         with contextlib.ExitStack() as stack:
             stack.callback(taps.sink.reset, taps.sink.set(tap))
             stack.enter_context(jax.disable_jit())
-            return self._function(*map(jnp.asarray, args))
+            return self._function(*(jnp.asarray(expanded(each)) for each in args))
 
     def _choose_keys(self, args: list[Any], doubtful: Sequence[str]) -> None:
         """A parameter in `doubtful` gets a random key only if the port takes one there, and draws with it."""
@@ -98,7 +99,7 @@ class Trace:
         try:
             try:
                 with casts.exact_numbers() if self._precision is not Precision.FLOAT32 else contextlib.nullcontext():
-                    self._closed = jax.make_jaxpr(lambda *flat: self._function(*flat))(*args)
+                    self._closed = jax.make_jaxpr(lambda *flat: self._function(*flat))(*map(abstract, args))
             except _UNTRACEABLE as error:
                 self.survey.untraceable = summarize(error)
                 self.eagerly(args, lambda value, label: value)

@@ -200,6 +200,7 @@ class LiveExpected(Expected):
                 gain = np.isfinite(jittered).sum() - np.isfinite(expected).sum()
                 if gain > 0 or (gain and slot.kind.is_gradient):
                     singular.add(slot)
+            del run  # its gradients take as much memory as the next run's
             if all(error <= SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
                 break
         return Rounding(spreads, singular, refused)

@@ -13,6 +13,7 @@ from parity.core.tolerance import scale_of
 from parity.core.trees import named_leaves
 
 _EPSILONS = 4
+_BLOCK = 2**16  # elements. A large weight is moved in parts, which takes little memory beside its own.
 # They round nothing, and some find their gradient by looking for the result in the input.
 _SELECTING = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "amax", "amin", "median", "kthvalue"})
 _FIRST_WINS = frozenset({"argmax", "argmin", "max", "min"})  # torch promises which of equal values these pick
@@ -85,8 +86,13 @@ class Jitter:
         """Moves every element, and so breaks exact ties. A zero moves by the rounding of the array's largest."""
         if not is_inexact(array):
             return array
-        size = np.where(array == 0, scale_of(array) or 1, np.nan_to_num(np.abs(array), posinf=0))
-        return np.asarray(array + size * self._noise(array.shape), array.dtype)
+        moved = np.array(array, order="C")
+        blocks = np.array_split(moved.reshape(-1), 1 + moved.size // _BLOCK)
+        scale = max(map(scale_of, blocks)) or 1
+        for block in blocks:
+            size = np.where(block == 0, scale, np.nan_to_num(np.abs(block), posinf=0))
+            block[...] = block + size * self._noise(block.shape)
+        return moved
 
     def before(self, operator: Any, args: Sequence[Any]) -> Sequence[Any]:
         """The arguments that `operator` is to get."""

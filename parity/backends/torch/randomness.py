@@ -1,6 +1,8 @@
 """Torch's random operators, rebuilt on standard variates that can be handed to the port."""
 
 import dataclasses
+import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +33,8 @@ class Randomness:
 
     def __init__(self, variates: Sequence[np.ndarray | None], seed: int, where: Callable[[], str]) -> None:
         self.draws: list[Draw] = []
-        self.thresholds = Thresholds(self._found)
+        # A strong reference back would keep the whole run, through `where`, until Python collects its garbage.
+        self.thresholds = Thresholds(functools.partial(Randomness._found, weakref.proxy(self)))
         self.repeating = False  # whether a draw may be one that was made before, as in a checkpoint's backward pass
         self._variates, self._where = variates, where
         self._generator = np.random.default_rng([seed, 1])

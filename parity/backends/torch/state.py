@@ -81,15 +81,14 @@ class State:
         values = {**self.unstored, **self.weights, **weights}
         is_other = weights is not self.weights and is_large(weights) and Precision.FLOAT64 not in map(type_of, values)
         if move or is_other or self._spare.weights is not weights or not self._spare:
-            self._spare.turn_to(weights, alone=bool(move) or weights is not self.weights)
+            self._spare.turn_to(weights, alone=bool(move))
         self._loaded = {}
         for key, tensor in self.tensors.items():
             value, precision = values[key], type_of(key)
-            value = move(key, precision.cast(value)) if move else value
             is_spared = key in self._parameters and precision is Precision.FLOAT64 and not move
             loaded = self._spare.pop(key, None) if is_spared else None
             if loaded is None or loaded.value is not value:
-                array = _own_copy(precision, value)
+                array = _apart_from(value, move(key, precision.cast(value)) if move else precision.cast(value))
                 loaded = _Loaded(value, to_torch(array), array.tobytes() if value.size <= _LARGE else None)
             if key in self._parameters:
                 self._loaded[key] = loaded
@@ -144,12 +143,11 @@ class State:
 
 def copy_in(precision: Precision, value: np.ndarray) -> torch.Tensor:
     """A tensor with memory of its own."""
-    return to_torch(_own_copy(precision, value))
+    return to_torch(_apart_from(value, precision.cast(value)))
 
 
-def _own_copy(precision: Precision, value: np.ndarray) -> np.ndarray:
-    cast = precision.cast(value)
-    return cast.copy() if np.may_share_memory(cast, value) else cast
+def _apart_from(value: np.ndarray, array: np.ndarray) -> np.ndarray:
+    return array.copy() if np.may_share_memory(array, value) else array
 
 
 def _kept(value: Any, tensor: torch.Tensor) -> np.ndarray:
