@@ -178,6 +178,8 @@ class Session:
             verdicts.append(self._taken(judge, verdict, final))
             if half and verdict.passed and not self.faults:
                 verdicts.append(self._taken(judge, judge.in_half(verdict), final))
+        if self._is_values_only and self.is_clean:
+            self.cannot_check(f"In {expected.case}, the port's values differed in one run and not in the next.")
         if verdicts and expected.case.varied == (SHAPES,) and VALUES in verdicts[0].set_aside:
             self.coverage.add_unreached(
                 Unreached("input", f"the only case of its shape was set aside: {expected.case}")
