@@ -12,6 +12,9 @@ import psutil
 
 # The most that a check takes for each parameter, with gradients and without, beside the user's two float32 models.
 BYTES_A_PARAMETER = {True: 52, False: 22}
+_FIXED = 5 * 10**8  # bytes for a large model's compiled programs and its longest input
+# What the search for a fault's place and cause takes on top of the case that showed it.
+_BYTES_TO_LOCATE = {True: 80, False: 20}
 _GROUP = Path("/sys/fs/cgroup")
 _SMALL = 2**25  # bytes. A smaller cache is not worth emptying.
 
@@ -35,6 +38,20 @@ def too_large(parameters: int, gradients: bool) -> str | None:
     return (
         f"A check of {parameters:,} parameters needs about {needs[gradients] / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
         f"are free. {advice}"
+    )
+
+
+def too_large_to_locate(weights: Mapping[str, np.ndarray], gradients: bool) -> str | None:
+    """Says what is lacking, if the search for a fault would not fit beside what is held now."""
+    if not is_large(weights):
+        return None
+    release()
+    free, needs = available(), sum(value.size for value in weights.values()) * _BYTES_TO_LOCATE[gradients] + _FIXED
+    if needs <= free:
+        return None
+    return (
+        f"The search for a fault's line and cause needs about {needs / 1e9:.1f} GB more, and {free / 1e9:.1f} GB are "
+        "free. So a fault is placed at the first tensor that differs."
     )
 
 

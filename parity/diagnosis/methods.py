@@ -31,5 +31,5 @@ def _finish(judge: Judge, faults: Sequence[Fault]) -> tuple[list[Fault], list[st
     return explain(judge, merged(placed, judge))
 
 
-IN_FULL = Diagnosis(locate, boundaries, _finish)
 FIRST_DIFFERENCE = Diagnosis(first_difference)  # for a difference that is expected, and so need not be located
+IN_FULL = Diagnosis(locate, boundaries, _finish, frugal=FIRST_DIFFERENCE)

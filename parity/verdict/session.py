@@ -13,7 +13,7 @@ from parity.cases.probes import TYING
 from parity.core.case import SHAPES, Case
 from parity.core.correspondence import Edge
 from parity.core.errors import Refused, Unfit, WrongUse, is_ours, own_failure, summarize
-from parity.core.memory import is_large
+from parity.core.memory import is_large, too_large_to_locate
 from parity.core.numerics import FLOAT64, Precision
 from parity.core.reference import Expected
 from parity.core.report import Fault, LayerResult, Report, Unreached
@@ -49,11 +49,13 @@ class Diagnosis(NamedTuple):
         locate: `(judge, verdict, final)` gives the faults.
         boundaries: `(judge, verdict)` gives the edges of layers at which the port differs only by design.
         explain: `(judge, faults)` gives the faults with their causes, and notes.
+        frugal: The diagnosis that takes its place if there is too little memory for this one.
     """
 
     locate: Callable[[Judge, Verdict, bool], Sequence[Fault]]
     boundaries: Callable[[Judge, Verdict], Iterable[Edge]] = lambda judge, verdict: ()
     explain: Callable[[Judge, Sequence[Fault]], tuple[Sequence[Fault], Sequence[str]]] = lambda _, faults: (faults, ())
+    frugal: "Diagnosis | None" = None
 
 
 class Session:
@@ -65,7 +67,8 @@ class Session:
         self.refusals: Sequence[tuple[Case, str]] = ()
         self.coverage = Coverage()
         self.is_over = False  # whether a fault makes all further cases pointless
-        self._is_values_only = False  # whether a large port's values have been found to differ
+        self._is_values_only = False  # whether a large port has been found to differ
+        self._is_frugal = False  # whether there is too little memory to run a second case beside one that failed
         self._diagnosis, self._tally = diagnosis, Tally()
         self._notes: dict[str, None] = {}
         self._fields: dict[str, Any] = {}
@@ -169,17 +172,15 @@ class Session:
                 self.add_faults([less_precise(verdict)])
                 self.is_over = True
                 return ()
-            if _has_no_use_for_gradients(judge, verdict):
-                self._is_values_only, verdict = True, verdict.dropping_gradients()
-                expected.drop_gradients()
-                self.note("The values differ and the model is large, so from there on gradients were left out.")
+            if verdict.results_differ and judge.sides.reference.runner and is_large(expected.case.weights):
+                verdict = self._saving_memory(expected, verdict)
             if (verdict.mismatches or verdict.cancelled) and self._calibrate(judge, expected.case):
                 verdict = judge.verdict(expected, check, final=final)
             verdicts.append(self._taken(judge, verdict, final))
             if half and verdict.passed and not self.faults:
                 verdicts.append(self._taken(judge, judge.in_half(verdict), final))
         if self._is_values_only and self.is_clean:
-            self.cannot_check(f"In {expected.case}, the port's values differed in one run and not in the next.")
+            self.cannot_check(f"In {expected.case}, the port differed in one run and not in the next.")
         if verdicts and expected.case.varied == (SHAPES,) and VALUES in verdicts[0].set_aside:
             self.coverage.add_unreached(
                 Unreached("input", f"the only case of its shape was set aside: {expected.case}")
@@ -188,6 +189,20 @@ class Session:
             self._tally.add(verdicts, judge.sides.correspondence.values.layers, counts=not trial.explores)
             self.coverage.add(verdicts, judge.sides.reference.description)
         return verdicts
+
+    def _saving_memory(self, expected: Expected, verdict: Verdict) -> Verdict:
+        """To search a large port with its gradients takes twice the memory of a pass, so only a fault in them does."""
+        if verdict.script.cotangents:
+            self._is_values_only = True
+            self.note("The model is large, so after its first fault gradients were left out.")
+        if any(found.slot.kind in (Kind.OUTPUT, Kind.STATE) for found in verdict.mismatches):
+            verdict = verdict.dropping_gradients()
+            expected.drop_gradients()
+        frugal = self._diagnosis.frugal
+        if frugal and (lack := too_large_to_locate(expected.case.weights, bool(verdict.script.cotangents))):
+            self._diagnosis, self._is_frugal = frugal, True
+            self.note(lack)
+        return verdict
 
     def _taken(self, judge: Judge, verdict: Verdict, final: bool) -> Verdict:
         self.note(*verdict.notes)
@@ -214,7 +229,7 @@ class Session:
     def _calibrate(self, judge: Judge, case: Case) -> bool:
         """Decides, once for each mode and on a plain case, which layers differ by design. Says if it found any."""
         modes, cases = self._calibrated.setdefault(judge, set()), judge.sides.cases
-        if case.mode in modes or not cases or case.extreme or judge.sides.is_unnamed:
+        if case.mode in modes or not cases or case.extreme or judge.sides.is_unnamed or self._is_frugal:
             return False
         modes.add(case.mode)
         try:
@@ -234,13 +249,6 @@ class Session:
             self.cannot_check(f"In {trial.case}, {reason}")
         else:
             self._tally.add_refusal(reason, trial.case.mode, counts=trial.if_refused is IfRefused.SET_ASIDE)
-
-
-def _has_no_use_for_gradients(judge: Judge, verdict: Verdict) -> bool:
-    """To locate a fault in a large port's results with its gradients would take twice the memory of a pass."""
-    is_wrong = any(found.slot.kind in (Kind.OUTPUT, Kind.STATE) for found in verdict.mismatches)
-    case = verdict.expected.case
-    return is_wrong and case.gradients and bool(judge.sides.reference.runner) and is_large(case.weights)
 
 
 def _advice(case: Case) -> str | None:

@@ -95,14 +95,26 @@ def test_a_fault_has_the_place_that_it_has_in_a_small_model(monkeypatch, style, 
         (f.path, f.source, bool(f.cause)) for f in small.faults
     ]
     assert (large.status, len(large.faults)) == (Status.MISMATCH, 1), large
-    assert (LEFT_OUT in str(large), LEFT_OUT in str(small)) == (activation is slightly_off, False)
+    assert (LEFT_OUT in str(large), LEFT_OUT in str(small)) == (True, False)
 
 
 def test_a_check_that_left_gradients_out_is_never_a_pass(monkeypatch):
     """A port could differ in one run and not in the next."""
-    monkeypatch.setattr(session, "_has_no_use_for_gradients", lambda judge, verdict: True)
+    monkeypatch.setattr(session.Session, "_add_located", lambda *args: None)
     report = compare(module, wrong_gradient, **QUICK)
     assert report.status is Status.UNCHECKED, report
+    assert "differed in one run and not in the next" in str(report)
+
+
+@STYLES
+@pytest.mark.parametrize("activation", [slightly_off, wrong_gradient])
+def test_a_fault_stands_where_the_search_for_its_line_would_not_fit(monkeypatch, style, activation):
+    free = iter([10**12])
+    monkeypatch.setattr(memory, "available", lambda: next(free, 10**8))
+    report = compare(style, activation, **EVAL)
+    assert (report.status, len(report.faults)) == (Status.MISMATCH, 1), report
+    assert "is the first to differ" in report.faults[0].message
+    assert "0.5 GB more, and 0.1 GB are free" in str(report)
 
 
 def test_a_weight_that_the_port_forgets_to_transpose_is_named():
