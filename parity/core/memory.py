@@ -28,12 +28,13 @@ def available() -> int:
 
 def too_large(parameters: int, gradients: bool) -> str | None:
     """Says what would fit, if a check of this many parameters would not."""
-    free, needs = available(), {flag: parameters * size for flag, size in BYTES_A_PARAMETER.items()}
+    free, fixed = available(), _FIXED if 4 * parameters > _SMALL else 0
+    needs = {flag: parameters * size + fixed for flag, size in BYTES_A_PARAMETER.items()}
     if needs[gradients] <= free:
         return None
     advice = f"With gradients=False it needs {needs[False] / 1e9:.1f} GB, which fits."
     if needs[False] > free:
-        most = (f"{free / size:,.0f}" for size in BYTES_A_PARAMETER.values())
+        most = (f"{max(free - fixed, 0) / size:,.0f}" for size in BYTES_A_PARAMETER.values())
         advice = "A model of {} parameters would fit, or {} with gradients=False. Try fewer layers.".format(*most)
     return (
         f"A check of {parameters:,} parameters needs about {needs[gradients] / 1e9:.1f} GB, and {free / 1e9:.1f} GB "

@@ -1,10 +1,10 @@
 """Finds where a fault that only the gradients show starts, by the twins of the gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from parity.core.flows import Operation, Value
+from parity.core.flows import Flow, Operation, Value
 from parity.core.runs import Kind
 from parity.core.tolerance import scale_of
 from parity.diagnosis.starts import Start
@@ -34,10 +34,12 @@ def _at_activations(twinning: Twinning) -> Iterator[Operation]:
 
     wrong = [value for value in twinning.port.values() if value.gradient is not None and value not in cleared]
     for value in [each for each in wrong if is_shared(each) and each.maker and not _sets_gradient(each.maker)][-1:]:
-        users = list(_after(twinning, {value}, until=cleared))
-        yield from [each for each in users if _sets_gradient(each)][:1] or [each for each in users if not each.moves][
-            :1
-        ]
+        yield from sender(list(after(twinning.port, {value}, until=cleared)))
+
+
+def sender(users: Sequence[Operation]) -> list[Operation]:
+    """Of the operations that a value leads to, the one most likely to send it a wrong gradient, if there is any."""
+    return [each for each in users if _sets_gradient(each)][:1] or [each for each in users if not each.moves][:1]
 
 
 def _at_weights(twinning: Twinning, verdict: Verdict) -> Iterator[Operation]:
@@ -45,7 +47,7 @@ def _at_weights(twinning: Twinning, verdict: Verdict) -> Iterator[Operation]:
     peaks = {scale_of(weights[found.slot.name]) for found in verdict.mismatches if found.slot.kind is Kind.GRADIENT}
     values = twinning.port.values()
     wrong = {value for value in values if not value.role.is_activation and scale_of(value.elements) in peaks}
-    users = list(_after(twinning, wrong, until={value for value in values if value.role.is_activation}))
+    users = list(after(twinning.port, wrong, until={value for value in values if value.role.is_activation}))
     yield from (
         [each for each in users if _sets_gradient(each)][:1]
         or [each for each in users if each.activations][-1:]
@@ -53,9 +55,9 @@ def _at_weights(twinning: Twinning, verdict: Verdict) -> Iterator[Operation]:
     )
 
 
-def _after(twinning: Twinning, values: set[Value], until: set[Value]) -> Iterator[Operation]:
+def after(flow: Flow, values: set[Value], until: set[Value]) -> Iterator[Operation]:
     """The operations that `values` lead to, as far as the first of those in `until`."""
-    for operation in twinning.port.operations:
+    for operation in flow.operations:
         if not values.isdisjoint(operation.operands):
             yield operation
             values = values | (set(operation.results) - until)

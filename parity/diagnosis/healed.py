@@ -7,7 +7,7 @@ Healing gives the port the reference's value at each of those *anchors*. What is
 import dataclasses
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from parity.core.layouts import Layout
 from parity.core.numerics import Precision
 from parity.core.runs import Kind, Slot
 from parity.core.tolerance import Difference, distance, scale_of
-from parity.diagnosis.gradients import gradient_start
+from parity.diagnosis.gradients import after, gradient_start, sender
 from parity.diagnosis.starts import Start, start_of
 from parity.diagnosis.twinning import Catalogued, Twinning
 from parity.matching.twins import Twins
@@ -73,6 +73,13 @@ class Healed:
     @property
     def marked(self) -> Mapping[tuple[str, str], Value]:
         return self._plain.marked | {(Kind.OUTPUT, name): value for name, value in self._plain.outputs.items()}
+
+    def user_of(self, layer: str, scopes: Container[str]) -> Operation | None:
+        """The operation in one of `scopes` that answers for the gradient of what `layer` returns."""
+        value = self._plain.marked.get((Kind.LAYER, layer))
+        outside = {result for each in self._plain.operations if each.scope not in scopes for result in each.results}
+        users = [each for each in after(self._plain, {value}, outside) if each.scope in scopes] if value else []
+        return next(iter(sender(users)), None)
 
     def findings(self) -> list[Finding]:
         """One for each time that a fault happens, in the order of computation."""

@@ -35,6 +35,8 @@ def with_lines(judge: Judge, verdict: Verdict, faults: Sequence[Fault]) -> list[
             scope = finding.start.operation.scope
             if scope in homes or ("*" in scope and _path(finding).startswith(fault.path)):
                 return _placed(fault, finding)
+        if slot and slot.kind is Kind.LAYER_COTANGENT and (user := healed.user_of(slot.name, homes)):
+            return fault.at(user.site)
         marks: list[tuple[str, str]] = [(Kind.LAYER_INPUT, slot.name)] if slot and slot.kind is Kind.LAYER_INPUT else []
         marks += [(Kind.LAYER, home) for home in homes] + [mark for mark in healed.marked if mark[0] == Kind.OUTPUT]
         maker = next((healed.marked[mark].maker for mark in marks if mark in healed.marked), None)

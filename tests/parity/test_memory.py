@@ -31,6 +31,13 @@ def test_a_check_that_would_not_fit_says_what_would(monkeypatch, bytes_a_paramet
     assert says in str(report)
 
 
+@pytest.mark.parametrize(("free", "says"), [(5.7e9, ""), (5.6e9, "it needs 2.7 GB"), (1.02e9, "of 10,000,000 param")])
+def test_a_large_model_needs_room_for_its_compiled_programs_too(monkeypatch, free, says):
+    monkeypatch.setattr(memory, "available", lambda: free)
+    advice = memory.too_large(10**8, gradients=True)
+    assert says in advice if says else advice is None
+
+
 def test_a_declaration_that_would_not_fit(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 0)
     port = parity.Port(reference=lambda c: nn.Linear(4, 4), port=lambda c, rngs: linear(), inputs=lambda c: [(3, 4)])

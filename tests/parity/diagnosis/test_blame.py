@@ -12,7 +12,7 @@ from torch import nn
 import parity
 from chronax import layers
 from tests.parity.kinds import EVAL, QUICK, Kind, assert_caught, assert_twin_passes
-from tests.twins import Flax, Torch, inside, linear, normal, rngs
+from tests.twins import Flax, Torch, inside, linear, normal, paths, rngs
 
 
 def within(reference, port, where="", width=4, **fields):
@@ -218,3 +218,17 @@ def test_a_layer_that_gets_other_arguments_is_not_said_to_get_the_same():
     assert fault.path == "pool"
     assert "same inputs" not in fault.message
     assert "`mask`" in fault.message
+
+
+def test_a_gradient_that_is_passed_straight_through_has_its_line():
+    """It equals the right gradient of a later value, so only the layers show where it goes wrong."""
+
+    def call(m, x):
+        h = m.first(x)
+        h = h + jax.lax.stop_gradient(jnp.tanh(h) - h)
+        return m.second(h)
+
+    reference = Torch(lambda m, x: m.second(m.first(x).tanh()), first=nn.Linear(4, 4), second=nn.Linear(4, 4))
+    report = parity.compare(reference, Flax(call, first=linear(), second=linear()), normal(3, 4), **QUICK)
+    assert paths(report) == [""], report
+    assert "stop_gradient" in report.faults[0].line
