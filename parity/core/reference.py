@@ -48,12 +48,14 @@ class Rounding(NamedTuple):
     """What jitter, which is noise of the size of rounding, does to the reference.
 
     `spreads` says how far it moves each tensor. The tensors in `singular` are at the edge of being defined: it turns
-    a value there finite, or a gradient either way.
+    a value there finite, or a gradient either way. `lost` marks the elements of values that it turns to NaN, as it does
+    the root of a number that is smaller than its own rounding.
     """
 
     spreads: Mapping[Slot, float]
     singular: set[Slot]
     refused: bool = False  # whether the reference raised under some jitter
+    lost: Mapping[Slot, np.ndarray] = {}
 
 
 class Unjudged(NamedTuple):

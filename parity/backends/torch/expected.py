@@ -119,15 +119,22 @@ class LiveExpected(Expected):
     def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
         """Only a computed value can tie. So a value that jumps is jittered again, sparing what both sides are given."""
         script = ties.offering(self.exact, self.rough, offers, precision)
-        spreads, singular, refused = self._jitter(errors, script, precision, self.exact)
+        spreads, singular, refused, lost = self._jitter(errors, script, precision, self.exact)
         jumps = {
             slot: error
             for slot, error in errors.items()
             if not slot.kind.is_gradient and (slot in singular or not self.is_smooth(slot, spreads[slot], precision))
         }
         again = self._jitter(jumps, dataclasses.replace(script, spares_given=True), precision, self.exact)
+        # From a value that lies right on the edge of its domain, the least jitter crosses it, which no rounding need do.
+        on_edge = lost
+        if precision is not Precision.FLOAT64:
+            on_edge = self._jitter(dict.fromkeys(lost, np.inf), script, Precision.FLOAT64, self.exact).lost
         return Rounding(
-            {**spreads, **again.spreads}, singular - jumps.keys() | again.singular, refused or again.refused
+            {**spreads, **again.spreads},
+            singular - jumps.keys() | again.singular,
+            refused or again.refused,
+            {slot: marks for slot, marks in lost.items() if slot not in on_edge},
         )
 
     def drift(self) -> str | None:
@@ -187,6 +194,7 @@ class LiveExpected(Expected):
     def _jitter(self, errors: Mapping[Slot, float], script: Script, precision: Precision, centre: Run) -> Rounding:
         """Jitters the reference until that accounts for `errors`, or else a fixed number of times."""
         spreads, singular, refused = dict.fromkeys(errors, 0.0), set[Slot](), False
+        lost: dict[Slot, np.ndarray] = {}
         case = dataclasses.replace(self.case, gradients=any(slot.kind.is_gradient for slot in errors))
         for jitter in _JITTERS if spreads else ():
             # If the reference refuses the jittered inputs, they say nothing about its rounding.
@@ -197,13 +205,15 @@ class LiveExpected(Expected):
                 if expected.shape == jittered.shape:  # an element that turns NaN says nothing against the others
                     gaps = element_gaps(expected, jittered)
                     spreads[slot] = max(spreads[slot], float(gaps.max(initial=0, where=np.isfinite(gaps))))
+                    if not slot.kind.is_gradient and (turned := np.isnan(jittered) & ~np.isnan(expected)).any():
+                        lost[slot] = turned | lost.get(slot, False)
                 gain = np.isfinite(jittered).sum() - np.isfinite(expected).sum()
                 if gain > 0 or (gain and slot.kind.is_gradient):
                     singular.add(slot)
             del run  # its gradients take as much memory as the next run's
             if all(error <= SMOOTH_REACH * spreads[slot] for slot, error in errors.items()):
                 break
-        return Rounding(spreads, singular, refused)
+        return Rounding(spreads, singular, refused, lost)
 
     def _again(self, script: Script) -> Expected | None:
         try:

@@ -141,7 +141,8 @@ class Jitter:
         """Adds the rounding in the derivative of eigenvectors and singular vectors, which grows as two values meet.
 
         Torch cancels the large terms before it divides by the gap, and JAX only afterwards. Where values repeat, the
-        vectors have no derivative at all, which every second run shows by a NaN.
+        vectors have no derivative at all, which every second run shows by a NaN. The other runs take a gap far below
+        the rounding, since the one that a port divides by is then luck.
         """
         if (place := _SPECTRAL.get(function)) is None or not (args and args[0].requires_grad):
             return result
@@ -149,8 +150,10 @@ class Jitter:
         gap = float(spectrum.diff().abs().min()) if spectrum.shape[-1] > 1 else np.inf
         rounding = abs(self._size) * float(spectrum.abs().max())
         moved = matrix - matrix.detach()
-        zero = (moved * self._noise_like(matrix)).sum() / ((max(gap, rounding) or 1) * self._size)
-        if gap <= spectrum.shape[-1] * rounding and self._size < 0:
+        repeats = gap <= spectrum.shape[-1] * rounding
+        gap = (rounding or 1) * abs(self._size) if repeats else gap
+        zero = (moved * self._noise_like(matrix)).sum() / (gap * self._size)
+        if repeats and self._size < 0:
             moved.register_hook(lambda gradient: gradient * np.nan)
         return type(result)([x if n == place else x + zero * self._noise_like(x) for n, x in enumerate(result)])
 

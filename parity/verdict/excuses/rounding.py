@@ -7,7 +7,7 @@ import numpy as np
 
 from parity.core.numerics import Precision
 from parity.core.runs import Kind, Slot
-from parity.core.tolerance import JUMP_REACH, MULTIPLE, SMOOTH_REACH, Difference
+from parity.core.tolerance import JUMP_REACH, MULTIPLE, SMOOTH_REACH, Difference, distance
 from parity.verdict.excuses.excuse import Hearing
 from parity.verdict.verdicts import GRADIENTS, VALUES, Verdict
 
@@ -74,6 +74,9 @@ def jumps(verdict: Verdict, hearing: Hearing) -> tuple[Verdict, bool]:
     def is_jump(found: Difference) -> bool:
         if found.slot not in rounding.spreads:
             return False
+        lost = rounding.lost.get(found.slot)
+        if lost is not None and distance(found.expected[~lost], found.actual[~lost]) <= found.allowance:
+            return True
         if not math.isfinite(found.error):
             return found.slot.kind.is_gradient in singular
         if rounding.refused and found.error <= _uncapped(verdict, found):  # so the spread may be too small

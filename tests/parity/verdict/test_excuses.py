@@ -149,6 +149,37 @@ def test_a_kink_excuses_the_gradient_and_not_the_value(seed, exponent):
     assert kinked(x, exponent).failed
 
 
+def roots(reference):
+    """The port's root is NaN at a small `x`, as if it had rounded the other way."""
+    return sides(lambda m, x: reference(x).sqrt(), lambda m, x, factor: jnp.sqrt(x * x - 1e-7) * factor)
+
+
+def test_a_root_of_less_than_its_own_rounding_excuses_those_elements_alone():
+    x, cancelling = np.array([1e-4, 2, 3]), roots(lambda x: (0.3 + x * x) - 0.3)
+    assert list(cancelling(x, numerics=FLOAT32).set_aside) == [VALUES]
+    assert cancelling(x, 3, numerics=FLOAT32).failed
+    assert cancelling(x, numerics=FLOAT64).failed
+    assert roots(lambda x: x * x)(x, numerics=FLOAT32).failed
+
+
+def test_a_value_on_the_edge_of_its_domain_does_not_excuse_a_missing_clamp():
+    clamped = sides(lambda m, x: (x.clamp(-1, 1) / 3 * 3).acos(), lambda m, x, factor: jnp.arccos(x))
+    assert clamped(np.array([0.5, 2.0]), numerics=FLOAT32).failed
+
+
+def test_any_gradient_of_a_repeated_eigenvalues_vectors_is_set_aside():
+    def vectors(library, x):
+        w, v = library.linalg.eigh(library.outer(x, x) + library.eye(4) / 8)
+        return (v * w**-0.5) @ v.T
+
+    def port(m, x, factor):
+        return jax.lax.stop_gradient(vectors(jnp, x)) * factor + 1e4 * (x - jax.lax.stop_gradient(x))
+
+    repeated, x = sides(lambda m, x: vectors(torch, x), port), np.array([1.0, 2, 3, 4])
+    assert list(repeated(x).set_aside) == [GRADIENTS]
+    assert repeated(x, 8).failed
+
+
 digits = sides(lambda m, x: x * 1.7320508076, lambda m, x, factor: x * math.sqrt(3) * factor)
 
 
