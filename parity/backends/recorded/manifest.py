@@ -93,7 +93,7 @@ def _dump_case(expected: Expected, prefix: str, tensors: Tensors) -> dict[str, A
         return None if array is None else tensors.put(f"{prefix}/{name}", np.asarray(array))
 
     def dump_run(run: Run, precision: Precision) -> dict[str, Any]:
-        spreads, singular, refused = foresight.rounding[precision]
+        spreads, singular, refused, _ = foresight.rounding[precision]
         return {
             "tensors": [put(f"{precision}/{n}", run.tensors.get(slot)) for n, slot in enumerate(exact.tensors)],
             "choices": [

@@ -51,7 +51,7 @@ class RecordedExpected(Expected):
         return list(self.foresight.held)
 
     def rounding(self, errors: Mapping[Slot, float], offers: Sequence[np.ndarray], precision: Precision) -> Rounding:
-        spreads, singular, refused = self.foresight.rounding[precision]
+        spreads, singular, refused, _ = self.foresight.rounding[precision]
         return Rounding(spreads, singular & errors.keys(), refused)
 
     def imposing(

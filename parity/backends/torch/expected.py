@@ -126,7 +126,7 @@ class LiveExpected(Expected):
             if not slot.kind.is_gradient and (slot in singular or not self.is_smooth(slot, spreads[slot], precision))
         }
         again = self._jitter(jumps, dataclasses.replace(script, spares_given=True), precision, self.exact)
-        # From a value that lies right on the edge of its domain, the least jitter crosses it, which no rounding need do.
+        # The least jitter takes a value out of its domain if it lies right on the edge. No rounding need do that.
         on_edge = lost
         if precision is not Precision.FLOAT64:
             on_edge = self._jitter(dict.fromkeys(lost, np.inf), script, Precision.FLOAT64, self.exact).lost
